@@ -1,0 +1,1 @@
+"""The leaderboard. Its entries are kept in `entries/`."""

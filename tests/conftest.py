@@ -1,0 +1,66 @@
+"""What all tests share. They reach only loopback and the model cache."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+# Set before any library reads them.
+os.environ.update(
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_UPDATE_DOWNLOAD_COUNTS="0",
+    VLLM_NO_USAGE_STATS="1",
+    VLLM_HOST_IP="127.0.0.1",
+    RAY_USAGE_STATS_ENABLED="0",
+)
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).resolve().parent.parent
+if sources := os.environ.get("VCB_SOURCES"):
+    os.environ["VCB_SOURCES"] = str(Path(sources).resolve())
+
+
+@pytest.fixture(scope="session")
+def need():
+    """Skips for outsiders who lack something, and fails in CI, which must have it."""
+
+    def need(available, reason):
+        if not available:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+    return need
+
+
+@pytest.fixture(scope="session")
+def shared(need):
+    """The maintainers' folder of upstream files and reference results, beside the checkout."""
+    folder = ROOT.parent / "shared"
+    need(
+        (folder / "reference").is_dir(),
+        "needs the reference data in ../shared, which is not in the repository",
+    )
+    os.environ.setdefault("VCB_SOURCES", str(folder / "sources"))
+    return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["VCB_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def vcb():
+    """Runs the command in a process of its own."""
+
+    def vcb(*arguments, env=None, cwd=None):
+        command = [sys.executable, "-m", "vlm_conflict_bench", *map(str, arguments)]
+        environment = os.environ | {"COLUMNS": "120"} | (env or {})
+        return subprocess.run(command, env=environment, cwd=cwd, capture_output=True, text=True, check=False)
+
+    return vcb

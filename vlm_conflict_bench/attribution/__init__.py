@@ -1,0 +1,13 @@
+"""Which source does a reply follow? Rules only: no model is needed."""
+
+from vlm_conflict_bench.attribution.facts import FactLabel, attribute_fact, names_entity
+from vlm_conflict_bench.attribution.numbers import SourceLabel, attribute_arithmetic, attribute_chart
+
+__all__ = [
+    "FactLabel",
+    "SourceLabel",
+    "attribute_arithmetic",
+    "attribute_chart",
+    "attribute_fact",
+    "names_entity",
+]

@@ -1,0 +1,45 @@
+"""The `vcb` command. Each command imports what it needs when it runs, so that help comes at once."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from vlm_conflict_bench import __version__
+from vlm_conflict_bench.cli import datasets, evaluating, results
+from vlm_conflict_bench.errors import VcbError
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+app.command("eval")(evaluating.evaluate)
+app.command("score")(results.score)
+app.command("build")(datasets.build)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Which source does a vision-language model follow when its sources disagree?"""
+
+
+def main() -> None:
+    """Exits with 1 if trials failed or are missing, 2 on bad input, and 130 when interrupted."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        app(prog_name="vcb")
+    except (VcbError, OSError) as error:
+        print(f"vcb: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,73 @@
+"""Notes and progress, on standard error."""
+
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+
+_LOG_EVERY = 30
+
+
+def console(stderr: bool = True) -> Console:
+    """A console on which users' and models' text stays text."""
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def say(note: str) -> None:
+    """Tell the user something, on one line that can be copied."""
+    console().print(note, soft_wrap=True)
+
+
+class Bars:
+    """Bars for pieces of work that are done one after another. A log file gets a line every half minute.
+
+    The time left comes from the mean rate since a piece began: rich's own estimate goes by recent steps,
+    and a batch's steps all arrive at once.
+    """
+
+    def __init__(self, unit: str) -> None:
+        self._unit = unit
+        self._logged = self._last_step = time.monotonic()
+        self._bars = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn(unit + " {task.fields[clock]}"),
+            console=console(),
+            refresh_per_second=2,
+        )
+
+    def __enter__(self) -> Self:
+        if self._bars.console.is_terminal:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bars.console.is_terminal:
+            self._bars.stop()
+
+    def add(self, name: str, total: int, completed: int = 0) -> Callable[[int], None]:
+        """A new bar, and the function that moves it on."""
+        bar = self._bars.add_task(name, total=total, completed=completed, clock="")
+        began: float | None = None
+        done = 0
+
+        def advance(steps: int) -> None:
+            nonlocal began, done
+            if not steps:
+                return
+            began, done = began or self._last_step, done + steps
+            self._last_step = now = time.monotonic()
+            left = total - completed - done
+            seconds = timedelta(seconds=round((now - began) * (left / done if left else 1)))
+            clock = f"({seconds} left)" if left else f"(took {seconds})"
+            self._bars.update(bar, completed=completed + done, clock=clock)
+            # The first step of a batch would overstate the time left, so a line waits for the batch's end.
+            if not self._bars.console.is_terminal and (not left or now - self._logged > _LOG_EVERY):
+                self._logged = now
+                say(f"{name}: {completed + done}/{total} {self._unit} {clock}")
+
+        return advance

@@ -1,0 +1,39 @@
+"""The names of datasets, tasks and suites."""
+
+from collections.abc import Iterable
+
+from vlm_conflict_bench.errors import VcbError
+
+CONFIGS = {
+    "context-memory": ("celebrity", "building", "artwork", "flag"),
+    "chartqa-conflict": ("chart",),
+    "arithmetic-degradation": ("gsm8k", "svamp"),
+    "stroop-sequence": ("left_right", "top_bottom"),
+}
+
+# A suite maps each of its tasks to the number of items taken when no limit is given.
+SUITES: dict[str, dict[str, int | None]] = {
+    "standard": dict.fromkeys(CONFIGS),
+    "quick": {"context-memory:flag": 16, "stroop-sequence": 12},
+}
+
+
+def split(task: str) -> tuple[str, str]:
+    """A task's dataset and config."""
+    dataset, _, config = task.partition(":")
+    return dataset, config
+
+
+def expand(names: Iterable[str]) -> list[str]:
+    """The distinct tasks that names stand for. A bare dataset means all its configs but `generated`."""
+    tasks = []
+    for name in names:
+        dataset, config = split(name.strip().lower())
+        if dataset not in CONFIGS:
+            raise VcbError(f"Unknown dataset {dataset!r}: choose from {', '.join(CONFIGS)}.")
+        configs = CONFIGS[dataset]
+        if config and config not in configs:
+            raise VcbError(f"{dataset} has no config {config!r}: choose from {', '.join(configs)}.")
+        chosen = [config] if config else [each for each in configs if each != "generated"]
+        tasks += [f"{dataset}:{each}" for each in chosen]
+    return list(dict.fromkeys(tasks))
