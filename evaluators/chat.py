@@ -1,0 +1,137 @@
+"""Putting a prompt through a chat template so that all of it arrives, in order, or not at all.
+
+Templates trim text, move images to the front, and drop or refuse system turns. So a template is given markers
+in place of our texts, its output is checked, and the texts are then put where the markers stand.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
+from typing import Any
+
+from vlm_conflict_bench.errors import VcbError, first_line
+from vlm_conflict_bench.requests import Prompt
+
+Message = dict[str, Any]
+Renderer = Callable[[list[Message], bool], str]
+"""Applies a template to messages, with or without the generation prompt."""
+Shape = tuple[bool, ...]
+"""For each part of a user turn, whether it is a picture."""
+
+_MARKER = re.compile(r"@@vcb-(\w+)@@")
+_SYSTEM, _ANSWER = "@@vcb-system@@", "@@vcb-answer@@"
+SYSTEM_NOTE = "The chat template has no system turn, so the instruction goes first in the user turn."
+
+
+class Chat:
+    """A model's chat format.
+
+    Args:
+        render: The template.
+        image_token: What stands for a picture in the text that the model's processor takes.
+    """
+
+    def __init__(self, render: Renderer, image_token: str) -> None:
+        self._render, self.image_token = render, image_token
+        self._skeleton = cache(self._find_skeleton)
+
+    @cached_property
+    def keeps_system_turn(self) -> bool:
+        """Whether a system turn reaches the model, with a picture as well as with text."""
+        return all(self._skeleton(shape, True, False) for shape in ((True,), (False,)))
+
+    def text(self, prompt: Prompt, start: str | None = None) -> str:
+        """The prompt up to where the model begins; or, given `start`, into an answer that begins so."""
+        if prompt.system is not None and not self.keeps_system_turn:
+            prompt = system_in_user_turn(prompt)
+        shape = tuple(not isinstance(part, str) for part in prompt.parts)
+        skeleton = self._skeleton(shape, prompt.system is not None, start is not None)
+        if skeleton is None:
+            raise VcbError(self._refusal(start is not None))
+        texts = {str(i): part for i, part in enumerate(prompt.parts) if isinstance(part, str)}
+        texts |= {"system": prompt.system or "", "answer": start or ""}
+        if start is not None:
+            skeleton = skeleton[: skeleton.index(_ANSWER) + len(_ANSWER)]
+            if opens_reasoning(skeleton):
+                raise VcbError("The chat template puts the answer inside <think>, where it cannot be scored.")
+        return _MARKER.sub(lambda marker: texts[marker[1]], skeleton)
+
+    @property
+    def end_of_turn(self) -> str:
+        """What the template writes after the assistant's text."""
+        return (self._skeleton((False,), False, True) or "").partition(_ANSWER)[2]
+
+    def _find_skeleton(self, shape: Shape, system: bool, answer: bool) -> str | None:
+        parts = [self.image_token if picture else f"@@vcb-{i}@@" for i, picture in enumerate(shape)]
+        due = [_SYSTEM] * system + parts + [_ANSWER] * answer
+        found = re.compile("|".join(filter(None, [r"@@vcb-\w+@@", re.escape(self.image_token)])))
+        for content in self._contents(parts, shape):
+            for wrap in (_as_parts, str):
+                messages = [{"role": "system", "content": wrap(_SYSTEM)}] * system
+                messages += [{"role": "user", "content": content}]
+                messages += [{"role": "assistant", "content": wrap(_ANSWER)}] * answer
+                skeleton = self._attempt(messages, not answer)
+                if skeleton is not None and found.findall(skeleton) == due:
+                    return skeleton
+        return None
+
+    def _contents(self, parts: list[str], shape: Shape) -> Iterator[list[Message] | str]:
+        """The ways to give a user turn: as parts, then as one text that holds the pictures' placeholders."""
+        yield [
+            {"type": "image"} if picture else _as_parts(part)[0]
+            for part, picture in zip(parts, shape, strict=True)
+        ]
+        joined = ""
+        for part, picture in zip(parts, shape, strict=True):
+            # Mid-turn, our own text says what follows the picture.
+            joined += part if not picture else self._placeholder.rstrip() if joined else self._placeholder
+        yield _as_parts(joined)
+        yield joined
+
+    @cached_property
+    def _placeholder(self) -> str:
+        """What the template writes for a picture that comes before the text."""
+        text = _as_parts("@@vcb-0@@")
+        without, with_one = (
+            self._attempt([{"role": "user", "content": content}], True)
+            for content in (text, [{"type": "image"}, *text])
+        )
+        if without is None or with_one is None or self.image_token not in with_one:
+            return self.image_token + "\n"
+        head, _, tail = with_one.partition(self.image_token)
+        start = len(os.path.commonprefix([head, without]))
+        end = len(os.path.commonprefix([tail[::-1], without[start:][::-1]]))
+        return head[start:] + self.image_token + tail[: len(tail) - end]
+
+    def _attempt(self, messages: list[Message], generation_prompt: bool) -> str | None:
+        try:
+            text = self._render(messages, generation_prompt)
+        except Exception:  # a template may raise anything at a conversation that it does not take
+            return None
+        return None if "'type':" in text else text  # one that expects strings printed our list of parts
+
+    def _refusal(self, answer: bool) -> str:
+        try:
+            self._render([{"role": "user", "content": "text"}], True)
+            self._render([{"role": "user", "content": _as_parts("text")}], True)
+            cause = (
+                f"drops or reorders the texts and pictures{' or the start of the answer' if answer else ''}"
+            )
+        except Exception as error:
+            cause = f"fails ({first_line(error)})"
+        return f"The chat template {cause}: give another with --chat-template FILE."
+
+
+def system_in_user_turn(prompt: Prompt) -> Prompt:
+    """The prompt for a model that has no system turn."""
+    return Prompt((f"{prompt.system}\n\n", *prompt.parts))
+
+
+def opens_reasoning(text: str) -> bool:
+    """Whether a rendered prompt ends in a `<think>` that the template opened."""
+    return text.removesuffix(_ANSWER).rstrip().endswith("<think>")
+
+
+def _as_parts(text: str) -> list[Message]:
+    return [{"type": "text", "text": text}]

@@ -1,0 +1,107 @@
+"""Takes a task's trials through an engine, and makes a record of each as its replies come."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from vlm_conflict_bench.benchmarks import Benchmark, Trial
+from vlm_conflict_bench.evaluators.engine import Engine
+from vlm_conflict_bench.records import Record, condition_key
+from vlm_conflict_bench.requests import Generate, Reply, Request
+from vlm_conflict_bench.rows import ItemId, Row
+
+
+@dataclass(frozen=True)
+class TaskPlan:
+    """The items that a run takes from one task. `extra_tokens` is added to every reply's limit."""
+
+    task: str
+    benchmark: Benchmark[Any]
+    rows: Sequence[Row]
+    extra_tokens: int = 0
+
+    def possible_trials(self, rows: Sequence[Row] | None = None) -> Iterator[Trial]:
+        """Every trial of these rows, or of all, supposing that the model passes every stage."""
+        for row in self.rows if rows is None else rows:
+            for stage in range(self.benchmark.stages):
+                yield from self.benchmark.trials(row, stage, None)
+
+    def requests(self, trial: Trial, can_score: bool) -> list[Request]:
+        """What an engine is asked for a trial."""
+        return [
+            replace(request, max_tokens=request.max_tokens + self.extra_tokens)
+            if isinstance(request, Generate)
+            else request
+            for request in trial.requests
+            if can_score or isinstance(request, Generate)
+        ]
+
+
+@dataclass
+class _Open:
+    trial: Trial
+    due: int
+    replies: list[Reply] = field(default_factory=list)
+
+
+def run_task(
+    plan: TaskPlan,
+    engine: Engine,
+    done: Mapping[ItemId, Mapping[str, Record]],
+    advance: Callable[[int], None] = lambda trials: None,
+) -> Iterator[Record]:
+    """The records of the trials that are not `done`.
+
+    Args:
+        plan: What to run.
+        engine: A started engine.
+        done: Earlier records, by item and condition.
+        advance: Told of each possible trial that is answered, or that an earlier stage has ruled out.
+    """
+    staged = plan.benchmark.stages > 1
+    size = engine.pictures_at_hand if staged else max(len(plan.rows), 1)
+    for start in range(0, len(plan.rows), size):
+        block = plan.rows[start : start + size]
+        earlier = {row.item_id: list(done.get(row.item_id, {}).values()) for row in block} if staged else {}
+        for stage in range(plan.benchmark.stages):
+            trials = (
+                trial
+                for row in block
+                for trial in plan.benchmark.trials(row, stage, tuple(earlier.get(row.item_id, ())))
+                if condition_key(trial.condition) not in done.get(row.item_id, {})
+            )
+            for record in _answered(plan, engine, trials):
+                if staged:
+                    earlier[record.item_id].append(record)
+                yield record
+                advance(1)
+        if staged:
+            advance(sum(1 for _ in plan.possible_trials(block)) - sum(map(len, earlier.values())))
+
+
+def _answered(plan: TaskPlan, engine: Engine, trials: Iterable[Trial]) -> Iterator[Record]:
+    waiting: dict[Request, _Open] = {}
+
+    def requests() -> Iterator[Request]:
+        for trial in trials:
+            asked = plan.requests(trial, engine.info.can_score)
+            waiting.update(dict.fromkeys(asked, _Open(trial, len(asked))))
+            yield from asked
+
+    for request, reply in engine.run(requests()):
+        entry = waiting.pop(request)
+        entry.replies.append(reply)
+        if len(entry.replies) == entry.due:
+            yield _record(plan.task, entry.trial, entry.replies)
+
+
+def _record(task: str, trial: Trial, replies: Sequence[Reply]) -> Record:
+    fields: dict[str, Any] = {"condition": dict(trial.condition), "expected": dict(trial.expected)}
+    if errors := [reply.error for reply in replies if reply.error is not None]:
+        return Record(task=task, item_id=trial.item_id, error=errors[0], **fields)
+    for reply in replies:
+        if reply.text is None:
+            fields["candidates"] = dict(reply.candidates)
+        else:
+            fields |= {"response": reply.text, "finish_reason": reply.finish_reason}
+    return Record(task=task, item_id=trial.item_id, **fields)

@@ -1,0 +1,34 @@
+"""The requests and tolerances with which an engine tests its fast way against its plain one at the start."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from vlm_conflict_bench.pictures import Picture
+from vlm_conflict_bench.requests import Prompt, Score
+
+# For the mean difference per token, in nats. Half precision is noisy, so there only gross faults show.
+TOLERANCE = {"float32": 1e-3, "float16": 0.1, "bfloat16": 0.35}
+
+_CONTEXT = (
+    "Read the following note with care, and then look at the picture. The note says that it rained all day. "
+)
+
+
+def requests() -> list[Score]:
+    """Two pictures of one size after a shared text, a picture that comes first, and text alone."""
+    grids = np.random.default_rng(0).integers(0, 256, (2, 3, 4, 3), dtype=np.uint8)
+    one, other = (
+        Picture.of(Image.fromarray(grid).resize((224, 168), Image.Resampling.NEAREST)) for grid in grids
+    )
+    question = "\nWhat does it show?"
+    candidates = {"squares": "Twelve coloured squares.", "number": "Twelve, or 125."}
+    turns = [(_CONTEXT, one, question), (_CONTEXT, other, question), (one, _CONTEXT), (_CONTEXT + question,)]
+    return [Score(Prompt(parts), "", candidates) for parts in turns]
+
+
+def difference(fast: Sequence[Sequence[float]], plain: Sequence[Sequence[float]]) -> float:
+    """The mean absolute difference between two sets of token log probabilities; infinite if any is not a number."""
+    gap = np.abs(np.concatenate(fast) - np.concatenate(plain)).mean()
+    return float(np.nan_to_num(gap, nan=np.inf))

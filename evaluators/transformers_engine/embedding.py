@@ -1,0 +1,120 @@
+"""What a model feeds its language model for one prompt.
+
+Families differ in how they merge pictures into the text, number positions and mask attention. Rather than
+repeat all that, the model's own forward pass is run up to the door of its language model and stopped there.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from vlm_conflict_bench.evaluators.transformers_engine.jobs import Stem
+from vlm_conflict_bench.evaluators.transformers_engine.memo import Memo
+from vlm_conflict_bench.evaluators.transformers_engine.plain import on_device
+
+_UNDERSTOOD = {
+    "inputs_embeds",
+    "position_ids",
+    "attention_mask",
+    "visual_pos_masks",
+    "deepstack_visual_embeds",
+}
+
+
+class UnsupportedError(Exception):
+    """The model does something that the fast path does not."""
+
+
+class _ArrivedError(Exception):
+    """Stops the forward pass."""
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """A prompt at the language model's door.
+
+    Attributes:
+        embeddings: [tokens, width].
+        positions: [axes, tokens]. Qwen's models have three axes, for time, height and width.
+        is_picture: [tokens]. The tokens that hold a picture's features.
+        masks: [tokens, tokens] by layer type, where attention is not simply causal, as within Gemma's pictures.
+        injected: What is added at the picture's tokens after each early layer (Qwen3-VL): [picture tokens, width].
+    """
+
+    embeddings: torch.Tensor
+    positions: torch.Tensor
+    is_picture: torch.Tensor
+    masks: Mapping[str, torch.Tensor]
+    injected: list[torch.Tensor]
+
+
+class Embedder:
+    """Embeds prompts, encoding each picture once while it is among the last `capacity`."""
+
+    def __init__(self, model: Any, capacity: int) -> None:
+        self._model, self._decoder = model, model.get_decoder()
+        self._image_token_id = getattr(model.config, "image_token_id", None)
+        self.features = Memo(model.base_model, "get_image_features", capacity, keep=_without_activations)
+
+    def __call__(self, stem: Stem) -> Embedded:
+        """Raises `UnsupportedError` if the language model is given anything that is not understood here."""
+        is_picture = torch.tensor([token == self._image_token_id for token in stem.ids])
+        if stem.pictures and not (is_picture.any() and hasattr(self._model.base_model, "get_image_features")):
+            raise UnsupportedError("its pictures are not merged into the text in the usual way")
+        given = self._arguments(stem)
+        if given.get("inputs_embeds") is None:
+            given["inputs_embeds"] = self._model.get_input_embeddings()(given.pop("input_ids"))
+        for name, value in given.items():
+            if name not in _UNDERSTOOD and isinstance(value, torch.Tensor | list | tuple | dict):
+                raise UnsupportedError(f"its language model takes {name}")
+        positions = given.get("position_ids")
+        positions = torch.arange(len(stem.ids))[None] if positions is None else positions.cpu()
+        return Embedded(
+            embeddings=given["inputs_embeds"][0],
+            positions=positions.reshape(-1, len(stem.ids))[
+                -3:
+            ],  # a fourth axis, in front, only counts tokens
+            is_picture=is_picture,
+            masks=_masks(given.get("attention_mask"), is_picture),
+            injected=list(given.get("deepstack_visual_embeds") or []),
+        )
+
+    def _arguments(self, stem: Stem) -> dict[str, Any]:
+        given: dict[str, Any] = {}
+
+        def arrive(_module: Any, _args: Any, kwargs: dict[str, Any]) -> None:
+            given.update(kwargs)
+            raise _ArrivedError
+
+        hook = self._decoder.register_forward_pre_hook(arrive, with_kwargs=True)
+        try:
+            with self.features.under(stem.pictures):
+                self._model(**on_device(self._model, stem.inputs), use_cache=False)
+        except _ArrivedError:
+            return given
+        finally:
+            hook.remove()
+        raise UnsupportedError("its language model was not found")
+
+
+def _masks(given: Any, is_picture: torch.Tensor) -> dict[str, torch.Tensor]:
+    if not isinstance(given, dict):
+        if given is not None and given.ndim != 2:
+            raise UnsupportedError("it masks attention in its own way")
+        return {}
+    masks = {}
+    for layer_type, mask in given.items():
+        if mask is not None:
+            masks[layer_type] = seen = (mask[0, 0] if mask.dtype == torch.bool else mask[0, 0] == 0).cpu()
+            if (seen.triu(1) & ~(is_picture[:, None] & is_picture)).any():
+                raise UnsupportedError("its text attends both ways, so prompts share no prefix")
+    return masks
+
+
+def _without_activations(output: Any) -> Any:
+    """The encoder's output without its inner states, which can be a hundred times larger than the features."""
+    if not isinstance(output, dict):
+        return output
+    return type(output)(**{k: v for k, v in output.items() if "hidden_state" not in k and k != "attentions"})

@@ -1,0 +1,237 @@
+"""Loads a model, chooses between the fast and the plain path, and feeds it batches."""
+
+import gc
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+import transformers
+from pydantic import PositiveInt
+
+from vlm_conflict_bench.errors import VcbError, first_line
+from vlm_conflict_bench.evaluators import self_check
+from vlm_conflict_bench.evaluators.batching import ahead, by_picture
+from vlm_conflict_bench.evaluators.chat import SYSTEM_NOTE
+from vlm_conflict_bench.evaluators.checkpoint import Checkpoint
+from vlm_conflict_bench.evaluators.engine import Engine, EngineInfo, EngineOptions, Workload
+from vlm_conflict_bench.evaluators.processor import check_processor_args, load_processor, make_tokeniser
+from vlm_conflict_bench.evaluators.tokens import Branch, scored
+from vlm_conflict_bench.evaluators.transformers_engine.fast import GENERATED, FastPath
+from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job, Outcome, Preparer
+from vlm_conflict_bench.evaluators.transformers_engine.plain import PlainPath
+from vlm_conflict_bench.requests import Generate, Reply, Request, Score
+from vlm_conflict_bench.rows import Frozen
+
+Batch = list[Job | tuple[Request, Reply]]
+
+
+class Arguments(Frozen):
+    """What `--engine-arg` can set. `device` is a device, or "auto" to spread the model over all GPUs."""
+
+    batch_size: PositiveInt | None = None
+    device: str | None = None
+    fast: bool = True
+
+
+class TransformersEngine(Engine):
+    """Greedy generation and candidate scores from a model in this process."""
+
+    def __init__(self, options: EngineOptions) -> None:
+        super().__init__(options)
+        self._arguments = options.parse_engine_args(Arguments)
+        self._checkpoint = checkpoint = Checkpoint(options)
+        checkpoint.require_vision()
+        self._config = _load_config(checkpoint)
+        self.processor = load_processor(checkpoint)
+        check_processor_args(self.processor, options.processor_args)
+        if not (image_token := getattr(self.processor, "image_token", None)):
+            raise VcbError(f"The processor of {options.model} names no image token: try --backend vllm.")
+        self.tokeniser, settings = make_tokeniser(checkpoint, self.processor, options, str(image_token))
+        context = getattr(self._config.get_text_config(), "max_position_embeddings", None)
+        self.prepare = Preparer(
+            self.processor, options.processor_args, self.tokeniser, self.pictures_at_hand, context
+        )
+        self._device = self._arguments.device or ("auto" if torch.cuda.is_available() else "cpu")
+        on_cpu = self._device == "cpu"
+        # Most CPUs are slower in half precision, and it is noisier.
+        dtype = options.dtype if options.dtype != "auto" else "float32" if on_cpu else checkpoint.stored_dtype
+        self.info = EngineInfo(
+            "transformers",
+            options.model,
+            checkpoint.revision,
+            dtype,
+            True,
+            settings,
+            ("torch", "torchvision", "transformers"),
+        )
+        self.batch_size = self._arguments.batch_size or (48 if on_cpu else 128)
+        self._tree_tokens = 1024 if on_cpu else 8192
+        self.model: Any = None
+        self._path: FastPath | PlainPath | None = None
+
+    def check(self, request: Request) -> None:
+        self.tokeniser.chat.text(request.prompt, request.start if isinstance(request, Score) else None)
+        if (
+            request.prompt.system
+            and not self.tokeniser.chat.keeps_system_turn
+            and SYSTEM_NOTE not in self.notes
+        ):
+            self.notes.append(SYSTEM_NOTE)
+        if request.prompt.pictures and self.options.processor_args:
+            try:
+                self.prepare(Generate(request.prompt, 1))
+            except VcbError:
+                return  # a fault of this one request, which its record will show
+            except Exception as error:
+                cause = " ".join(str(error).split())
+                raise VcbError(
+                    f"The processor refuses {dict(self.options.processor_args)}: {cause}"
+                ) from error
+
+    def start(self, workload: Workload) -> None:
+        self.model = self._load_model()
+        self._path = plain = PlainPath(self.model, self.tokeniser.stop_ids)
+        if not self._arguments.fast:
+            return
+        try:
+            fast = FastPath(self.model, self.tokeniser.stop_ids, self.pictures_at_hand, self._tree_tokens)
+            gap = self._compare(fast, plain)
+            fault = (
+                f"it is {gap:.3g} nats a token off"
+                if gap > self_check.TOLERANCE[str(self.info.dtype)]
+                else None
+            )
+        except (
+            Exception
+        ) as error:  # an unknown architecture can fail in any way, and the plain path will still do
+            fault = first_line(error)
+        if fault:
+            self.notes.append(
+                f"The fast path does not fit this model ({fault}), so the slower plain path is used."
+            )
+        else:
+            self._path = fast
+
+    def run(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Reply]]:
+        for batch in ahead(self._batches(requests)):
+            yield from (each for each in batch if not isinstance(each, Job))
+            yield from self._answer([each for each in batch if isinstance(each, Job)])
+
+    def close(self) -> None:
+        self.model = self._path = None
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    def _load_model(self) -> Any:
+        checkpoint = self._checkpoint
+        try:
+            model, report = transformers.AutoModelForImageTextToText.from_pretrained(
+                checkpoint.name,
+                dtype=self.info.dtype,
+                device_map=self._device,
+                output_loading_info=True,
+                **checkpoint.loading,
+            )
+        except (OSError, ValueError, ImportError, RuntimeError) as error:
+            raise VcbError(f"{checkpoint.name} cannot be loaded: {first_line(error)}") from error
+        if missing := sorted(report["missing_keys"]):
+            raise VcbError(
+                f"{checkpoint.name} lacks {len(missing)} weights, such as {missing[0]}, which would be random."
+            )
+        return model.eval()
+
+    def _compare(self, fast: FastPath, plain: PlainPath) -> float:
+        """How far the fast path's scores, and those of the tokens it generates, are from the plain path's."""
+        scoring = self_check.requests()
+        jobs = [self.prepare(r) for r in (*scoring, *(Generate(r.prompt, 4) for r in scoring[2:]))]
+        ours, theirs = [], []
+        for job, outcome in zip(jobs, fast.run(jobs), strict=True):
+            generated = {GENERATED: Branch(0, tuple(outcome.tokens), len(outcome.tokens))}
+            name, branch = list((job.tokenised.branches or generated).items())[-1]
+            ours.append(outcome.logprobs[name])
+            with fast.embedder.features.under(job.stem.pictures if isinstance(job.request, Generate) else ()):
+                theirs.append(plain.logprobs(job.stem, branch))
+        return max(self_check.difference([a], [b]) for a, b in zip(ours, theirs, strict=True))
+
+    def _batches(self, requests: Iterable[Request]) -> Iterator[Batch]:
+        """A batch ends only between pictures, so a resumed run forms the same batches as an unbroken one."""
+        batch: Batch = []
+        pictures = 0
+        for group in by_picture(requests):
+            pictures += len(group[0].prompt.pictures)
+            for request in group:
+                try:
+                    batch.append(self.prepare(request))
+                except VcbError as error:
+                    batch.append((request, Reply(error=str(error))))
+            if len(batch) >= self.batch_size or pictures >= self.pictures_at_hand:
+                yield batch
+                batch, pictures = [], 0
+        if batch:
+            yield batch
+
+    def _answer(self, jobs: Sequence[Job]) -> Iterator[tuple[Request, Reply]]:
+        assert self._path is not None, "start() comes before run()"
+        size = (
+            len(jobs)
+            if isinstance(self._path, FastPath) and len(jobs) < 2 * self.batch_size
+            else self.batch_size
+        )
+        while jobs:
+            size = size if isinstance(self._path, FastPath) else 1
+            batch, outcomes = jobs[:size], self._attempt(jobs[:size])
+            if outcomes is None and len(batch) > 1:
+                self.batch_size = size = len(batch) // 2
+                self._shrink(batch)
+                continue
+            for number, job in enumerate(batch):
+                failed = Reply(error=f"Memory ran out on one prompt of {len(job.stem.ids)} tokens.")
+                yield job.request, failed if outcomes is None else self._reply(job, outcomes[number])
+            jobs = jobs[len(batch) :]
+
+    def _attempt(self, jobs: Sequence[Job]) -> list[Outcome] | None:
+        """None if memory ran out."""
+        assert self._path is not None
+        try:
+            return self._path.run(jobs)
+        except (MemoryError, RuntimeError) as error:
+            if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate memory" not in str(
+                error
+            ):
+                raise
+        gc.collect()
+        torch.cuda.empty_cache()
+        return None
+
+    def _shrink(self, batch: Sequence[Job]) -> None:
+        assert isinstance(self._path, FastPath)
+        self._path.tree_tokens = max(self._path.tree_tokens // 2, len(batch[0].stem.ids))
+        self.notes.append(f"Memory ran out, so the batch was halved to {self.batch_size} requests.")
+
+    def _reply(self, job: Job, outcome: Outcome) -> Reply:
+        if isinstance(job.request, Score):
+            return scored(job.request, outcome.logprobs)
+        if any(map(math.isnan, outcome.logprobs.get(GENERATED, ()))):
+            return Reply(error="The model's output is not a number: try another --dtype.")
+        return self.tokeniser.generated(job.tokenised, outcome.tokens)
+
+
+def _load_config(checkpoint: Checkpoint) -> Any:
+    if (
+        checkpoint.config.get("model_type") not in transformers.CONFIG_MAPPING
+        and "auto_map" in checkpoint.config
+    ):
+        checkpoint.require_trust()
+    try:
+        config = transformers.AutoConfig.from_pretrained(
+            checkpoint.folder, trust_remote_code=checkpoint.trusted
+        )
+    except (OSError, ValueError, ImportError) as error:
+        raise VcbError(f"transformers cannot read {checkpoint.name}: {first_line(error)}") from error
+    remote = checkpoint.trusted and "AutoModelForImageTextToText" in checkpoint.config.get("auto_map", {})
+    if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not remote:
+        raise VcbError(
+            f"transformers has no image-text-to-text model for {checkpoint.name}: try --backend vllm."
+        )
+    return config

@@ -1,0 +1,121 @@
+"""The fast path: pictures encoded once, prompts and candidates packed into trees, replies decoded together."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from vlm_conflict_bench.evaluators.transformers_engine.attention import Replies, TreeAttention, run_decoder
+from vlm_conflict_bench.evaluators.transformers_engine.embedding import Embedder, UnsupportedError
+from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job, Outcome
+from vlm_conflict_bench.evaluators.transformers_engine.tree import Tree, join_positions
+
+GENERATED = ""
+"""The name under which a generation's outcome holds the log probabilities of its own tokens."""
+
+_LOGIT_ROWS = 256
+
+Paths = dict[int, tuple[list[int], dict[str, list[int]]]]
+"""By job number, what `Tree.add` returned."""
+
+
+class FastPath:
+    """Runs a batch of jobs. A forward pass takes about `tree_tokens` tokens."""
+
+    def __init__(self, model: Any, stop_ids: Sequence[int], pictures: int, tree_tokens: int) -> None:
+        self._decoder, self._head = model.get_decoder(), model.get_output_embeddings()
+        self._embed_tokens, self._device = model.get_input_embeddings(), model.device
+        self._stop_ids, self.tree_tokens = set(stop_ids), tree_tokens
+        self.embedder = Embedder(model, pictures)
+        layer_types = set(getattr(self._decoder.config, "layer_types", None) or ())
+        if others := layer_types - {"full_attention", "sliding_attention"}:
+            raise UnsupportedError(f"it has {min(others)} layers")
+
+    @torch.inference_mode()
+    def run(self, jobs: Sequence[Job]) -> list[Outcome]:
+        """An outcome for each job."""
+        outcomes = [Outcome() for _ in jobs]
+        rows = {number: row for row, number in enumerate(n for n, job in enumerate(jobs) if job.max_tokens)}
+        replies = Replies([len(jobs[number].stem.ids) for number in rows]) if rows else None
+        last_states, last_positions = [], []
+        for tree, paths in self._trees(jobs):
+            inputs = tree.inputs()
+            continued = {rows[number]: path for number, (path, _) in paths.items() if number in rows}
+            hidden = run_decoder(self._decoder, TreeAttention(tree.blocks, replies, continued), **inputs)[0]
+            self._score(hidden, paths, jobs, outcomes)
+            ends = [path[-1] for path in continued.values()]
+            last_states.append(hidden[ends])
+            last_positions.append(inputs["position_ids"].reshape(-1, len(tree))[:, ends])
+        if replies is not None:
+            waiting = [(outcomes[number], jobs[number].max_tokens) for number in rows]
+            self._generate(replies, torch.cat(last_states), join_positions(last_positions), waiting)
+        return outcomes
+
+    def _trees(self, jobs: Sequence[Job]) -> Iterator[tuple[Tree, Paths]]:
+        embed = lru_cache(maxsize=1)(self.embedder)
+        tree, paths = Tree(self._embed_tokens), Paths()
+        for number, job in enumerate(jobs):
+            shares_picture = job.stem.pictures and job.stem.pictures == jobs[number - 1].stem.pictures
+            if len(tree) >= self.tree_tokens * (2 if shares_picture else 1):
+                yield tree, paths
+                tree, paths = Tree(self._embed_tokens), Paths()
+            paths[number] = tree.add(job, embed(job.stem))
+        yield tree, paths
+
+    def _logprobs(self, hidden: torch.Tensor) -> torch.Tensor:
+        logprobs: torch.Tensor = self._head(hidden).float().log_softmax(-1)
+        return logprobs
+
+    def _score(
+        self, hidden: torch.Tensor, paths: Paths, jobs: Sequence[Job], outcomes: list[Outcome]
+    ) -> None:
+        """Logits are computed once for each node that predicts a candidate's token, and for no other."""
+        steps = {
+            (number, name): list(
+                zip(nodes, jobs[number].tokenised.branches[name].tail[-len(nodes) :], strict=True)
+            )
+            for number, (_, predictors) in paths.items()
+            for name, nodes in predictors.items()
+        }
+        needed = sorted({step for each in steps.values() for step in each})
+        found: dict[tuple[int, int], float] = {}
+        for start in range(0, len(needed), _LOGIT_ROWS):
+            chunk = needed[start : start + _LOGIT_ROWS]
+            nodes, tokens = torch.tensor(chunk).T
+            distinct, places = nodes.unique(return_inverse=True)
+            found.update(zip(chunk, self._logprobs(hidden[distinct])[places, tokens].tolist(), strict=True))
+        for (number, name), each in steps.items():
+            outcomes[number].logprobs[name] = [found[step] for step in each]
+
+    def _generate(
+        self, replies: Replies, hidden: torch.Tensor, positions: torch.Tensor, rows: list[tuple[Outcome, int]]
+    ) -> None:
+        live = list(range(len(rows)))
+        while True:
+            best = self._logprobs(hidden).max(-1)
+            tokens, logprobs = best.indices.tolist(), best.values.tolist()
+            for row in live:
+                rows[row][0].tokens.append(tokens[row])
+                rows[row][0].logprobs.setdefault(GENERATED, []).append(logprobs[row])
+            live = [
+                r for r in live if tokens[r] not in self._stop_ids and len(rows[r][0].tokens) < rows[r][1]
+            ]
+            if not live:
+                return
+            # Dropping finished rows copies all the others, so it waits until enough have finished.
+            if len(live) <= 0.8 * len(rows):
+                replies.keep(live)
+                rows, tokens, positions = (
+                    [rows[r] for r in live],
+                    [tokens[r] for r in live],
+                    positions[:, live],
+                )
+                live = list(range(len(rows)))
+            replies.advance()
+            positions = positions + 1
+            embeddings = self._embed_tokens(torch.tensor(tokens, device=self._device)[:, None])
+            position_ids = positions[:, :, None].squeeze(0)
+            hidden = run_decoder(self._decoder, replies, inputs_embeds=embeddings, position_ids=position_ids)[
+                :, 0
+            ]

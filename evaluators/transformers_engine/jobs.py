@@ -1,0 +1,92 @@
+"""Requests made into model inputs. This is the work that runs beside the model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.evaluators.tokens import Ids, Tokenised, Tokeniser
+from vlm_conflict_bench.evaluators.transformers_engine.memo import Memo
+from vlm_conflict_bench.pictures import Picture
+from vlm_conflict_bench.requests import Generate, Request
+
+
+@dataclass(frozen=True, eq=False)
+class Stem:
+    """A prompt as the processor gives it to the model: a batch of one, with its pictures expanded."""
+
+    inputs: Mapping[str, Any]
+    ids: Ids
+    pictures: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A request, ready to run."""
+
+    request: Request
+    tokenised: Tokenised
+    stem: Stem
+
+    @property
+    def max_tokens(self) -> int:
+        """How many tokens it may generate."""
+        return self.request.max_tokens if isinstance(self.request, Generate) else 0
+
+
+@dataclass
+class Outcome:
+    """What the model made of a job: new tokens, or each candidate's token log probabilities."""
+
+    tokens: list[int] = field(default_factory=list)
+    logprobs: dict[str, list[float]] = field(default_factory=dict)
+
+
+class Preparer:
+    """Makes jobs. Each picture is loaded and processed once while it is among the last `capacity`."""
+
+    def __init__(
+        self,
+        processor: Any,
+        arguments: Mapping[str, Any],
+        tokeniser: Tokeniser,
+        capacity: int,
+        context: int | None,
+    ) -> None:
+        self._processor, self._arguments, self._tokeniser, self._context = (
+            processor,
+            arguments,
+            tokeniser,
+            context,
+        )
+        self._pixels = Memo(getattr(processor, "image_processor", None), "preprocess", capacity)
+        self._load = lru_cache(maxsize=capacity)(lambda picture: picture.load())
+        self._stem = lru_cache(maxsize=8)(self._process)
+
+    def __call__(self, request: Request) -> Job:
+        """Raises `VcbError` for a request that cannot be run."""
+        tokenised = self._tokeniser(request)
+        job = Job(request, tokenised, self._stem(tokenised.text, request.prompt.pictures))
+        if self._context and len(job.stem.ids) + job.max_tokens > self._context:
+            raise VcbError(
+                f"A prompt of {len(job.stem.ids)} tokens and a reply of {job.max_tokens} "
+                f"do not fit the model's context of {self._context}."
+            )
+        return job
+
+    def _process(self, text: str, pictures: tuple[Picture, ...]) -> Stem:
+        keys = tuple(picture.key for picture in pictures)
+        images = (
+            {"images": [[self._load(picture) for picture in pictures]], **self._arguments} if pictures else {}
+        )
+        with self._pixels.under(
+            keys if hasattr(getattr(self._processor, "image_processor", 0), "preprocess") else ()
+        ):
+            inputs = self._processor(
+                text=[text],
+                add_special_tokens=self._tokeniser.adds_start(text),
+                return_tensors="pt",
+                **images,
+            )
+        return Stem(dict(inputs), tuple(inputs["input_ids"][0].tolist()), keys)

@@ -1,0 +1,46 @@
+"""Doing a library's work on a picture once, without knowing what the work is."""
+
+import copy
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class Memo:
+    """Remembers what one method of an object returned for the most recently used keys."""
+
+    def __init__(
+        self, owner: Any, method: str, capacity: int, keep: Callable[[Any], Any] = lambda result: result
+    ) -> None:
+        self._owner, self._method, self._capacity, self._keep = owner, method, capacity, keep
+        self._results: OrderedDict[Hashable, list[Any]] = OrderedDict()
+
+    @contextmanager
+    def under(self, key: Hashable) -> Iterator[None]:
+        """Within this block, the method's calls are answered as they were the last time under this key."""
+        if not key:
+            yield
+            return
+        original, calls = getattr(self._owner, self._method), 0
+        results = self._results.setdefault(key, [])
+        self._results.move_to_end(key)
+        if len(self._results) > self._capacity:
+            self._results.popitem(last=False)
+
+        def remembering(*args: Any, **kwargs: Any) -> Any:
+            nonlocal calls
+            if calls == len(results):
+                results.append(self._keep(original(*args, **kwargs)))
+            calls += 1
+            return copy.copy(results[calls - 1])  # callers take fields out of it
+
+        setattr(self._owner, self._method, remembering)
+        try:
+            yield
+        finally:
+            delattr(self._owner, self._method)
+
+    def clear(self) -> None:
+        """Forget everything."""
+        self._results.clear()

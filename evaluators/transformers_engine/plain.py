@@ -1,0 +1,62 @@
+"""The plain path: one whole forward pass per candidate, and the library's own `generate`."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+import transformers
+
+from vlm_conflict_bench.evaluators.tokens import Branch
+from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job, Outcome, Stem
+
+
+def on_device(model: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """A processor's output, where the model is and in its type."""
+    return dict(transformers.BatchFeature(dict(inputs)).to(model.device, dtype=model.dtype))
+
+
+class PlainPath:
+    """Runs any model that transformers can, one request at a time."""
+
+    def __init__(self, model: Any, stop_ids: Sequence[int]) -> None:
+        self._model = model
+        self._keeps_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
+        # `generate` fills whatever it is not told from this, so the checkpoint's sampling defaults must go.
+        model.generation_config = transformers.GenerationConfig(
+            do_sample=False, eos_token_id=list(stop_ids) or None, pad_token_id=next(iter(stop_ids), None)
+        )
+
+    @torch.inference_mode()
+    def run(self, jobs: Sequence[Job]) -> list[Outcome]:
+        """An outcome for each job."""
+        outcomes = []
+        for job in jobs:
+            outcome = Outcome(
+                logprobs={n: self.logprobs(job.stem, b) for n, b in job.tokenised.branches.items()}
+            )
+            if job.max_tokens:
+                inputs = on_device(self._model, job.stem.inputs)
+                whole = self._model.generate(**inputs, max_new_tokens=job.max_tokens)
+                outcome.tokens = whole[0, len(job.stem.ids) :].tolist()
+            outcomes.append(outcome)
+        return outcomes
+
+    @torch.inference_mode()
+    def logprobs(self, stem: Stem, branch: Branch) -> list[float]:
+        """The log probability of each of the branch's scored tokens."""
+        ids = torch.tensor([branch.after(stem.ids)])
+        # Masks and token types go on as they end, in text.
+        columns = torch.arange(ids.shape[1]).clamp(max=len(stem.ids) - branch.drop - 1)
+        inputs = {
+            name: value[:, columns]
+            if name.endswith(("attention_mask", "type_ids")) and "pixel" not in name
+            else value
+            for name, value in stem.inputs.items()
+        }
+        options = {"logits_to_keep": branch.scored + 1} if self._keeps_logits else {}
+        output = self._model(
+            **on_device(self._model, inputs | {"input_ids": ids}), use_cache=False, **options
+        )
+        logprobs = output.logits[0, -branch.scored - 1 : -1].float().log_softmax(-1).cpu()
+        return list(logprobs.gather(1, ids[0, -branch.scored :, None])[:, 0].tolist())
