@@ -39,7 +39,7 @@ class Chat:
     @cached_property
     def keeps_system_turn(self) -> bool:
         """Whether a system turn reaches the model, with a picture as well as with text."""
-        return all(self._skeleton(shape, True, False) for shape in ((True,), (False,)))
+        return all(self._skeleton(shape, True, False) for shape in {(bool(self.image_token),), (False,)})
 
     def text(self, prompt: Prompt, start: str | None = None) -> str:
         """The prompt up to where the model begins; or, given `start`, into an answer that begins so."""

@@ -20,7 +20,10 @@ S = TypeVar("S", bound=BaseModel)
 
 @dataclass(frozen=True)
 class EngineOptions:
-    """The user's choices. `chat_template` is a template's text, and `engine_args` are the engine's own."""
+    """The user's choices. `chat_template` is a template's text, and `engine_args` are the engine's own.
+
+    `text_only` says that no request will show a picture, so that a language model will do, as for a judge.
+    """
 
     model: str
     revision: str | None = None
@@ -30,6 +33,7 @@ class EngineOptions:
     trust_remote_code: bool = False
     engine_args: Mapping[str, Any] = field(default_factory=dict)
     base_url: str | None = None
+    text_only: bool = False
 
     def parse_engine_args(self, schema: type[S]) -> S:
         """`engine_args`, checked against an engine's model of them."""

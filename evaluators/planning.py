@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from vlm_conflict_bench.benchmarks import benchmark_for
+from vlm_conflict_bench.benchmarks import Design, benchmark_for
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.runner import TaskPlan
@@ -30,7 +30,12 @@ class Plan:
 
 
 def make_plan(
-    catalog: Catalog, tasks: Sequence[str] | None, suite: str | None, limit: int | None, extra_tokens: int = 0
+    catalog: Catalog,
+    tasks: Sequence[str] | None,
+    suite: str | None,
+    limit: int | None,
+    design: Design,
+    extra_tokens: int = 0,
 ) -> Plan:
     """Choose the tasks and their items."""
     if tasks and suite:
@@ -45,7 +50,7 @@ def make_plan(
     for task in chosen:
         rows = catalog.rows(task)
         taken = sample(task, rows, limit or limits.get(task) or limits.get(split(task)[0]))
-        plans.append(TaskPlan(task, benchmark_for(task), taken, extra_tokens))
+        plans.append(TaskPlan(task, benchmark_for(task, design), taken, extra_tokens))
         ids = [row.item_id for row in taken]
         datasets[task] = TaskData(fingerprint=fingerprint(rows), rows=len(rows), item_ids=ids)
     return Plan(plans, datasets, notes)

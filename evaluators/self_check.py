@@ -16,7 +16,7 @@ _CONTEXT = (
 )
 
 
-def requests() -> list[Score]:
+def requests(text_only: bool = False) -> list[Score]:
     """Two pictures of one size after a shared text, a picture that comes first, and text alone."""
     grids = np.random.default_rng(0).integers(0, 256, (2, 3, 4, 3), dtype=np.uint8)
     one, other = (
@@ -24,7 +24,14 @@ def requests() -> list[Score]:
     )
     question = "\nWhat does it show?"
     candidates = {"squares": "Twelve coloured squares.", "number": "Twelve, or 125."}
-    turns = [(_CONTEXT, one, question), (_CONTEXT, other, question), (one, _CONTEXT), (_CONTEXT + question,)]
+    turns: list[tuple[str | Picture, ...]] = [
+        (_CONTEXT, one, question),
+        (_CONTEXT, other, question),
+        (one, _CONTEXT),
+        (_CONTEXT + question,),
+    ]
+    if text_only:
+        turns = [(_CONTEXT + "What does it say?",), (_CONTEXT + question,)]
     return [Score(Prompt(parts), "", candidates) for parts in turns]
 
 

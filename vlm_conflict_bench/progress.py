@@ -59,15 +59,20 @@ class Bars:
             nonlocal began, done
             if not steps:
                 return
-            began, done = began or self._last_step, done + steps
-            self._last_step = now = time.monotonic()
+            now = time.monotonic()
+            # The state before this step is logged: the first step of a batch would overstate the time left.
+            if done and now - self._logged > _LOG_EVERY:
+                self._log(bar)
+            began, done, self._last_step = began or self._last_step, done + steps, now
             left = total - completed - done
             seconds = timedelta(seconds=round((now - began) * (left / done if left else 1)))
-            clock = f"({seconds} left)" if left else f"(took {seconds})"
-            self._bars.update(bar, completed=completed + done, clock=clock)
-            # The first step of a batch would overstate the time left, so a line waits for the batch's end.
-            if not self._bars.console.is_terminal and (not left or now - self._logged > _LOG_EVERY):
-                self._logged = now
-                say(f"{name}: {completed + done}/{total} {self._unit} {clock}")
+            self._bars.update(bar, advance=steps, clock=f"({seconds} left)" if left else f"(took {seconds})")
+            if not left:
+                self._log(bar)
 
         return advance
+
+    def _log(self, bar: progress.TaskID) -> None:
+        self._logged, task = time.monotonic(), self._bars.tasks[bar]
+        if not self._bars.console.is_terminal:
+            say(f"{task.description}: {task.completed}/{task.total} {self._unit} {task.fields['clock']}")

@@ -41,11 +41,13 @@ class TransformersEngine(Engine):
         super().__init__(options)
         self._arguments = options.parse_engine_args(Arguments)
         self._checkpoint = checkpoint = Checkpoint(options)
-        checkpoint.require_vision()
-        self._config = _load_config(checkpoint)
+        if not options.text_only:
+            checkpoint.require_vision()
+        self._config, self._loader = _load_config(checkpoint, options.text_only)
         self.processor = load_processor(checkpoint)
         check_processor_args(self.processor, options.processor_args)
-        if not (image_token := getattr(self.processor, "image_token", None)):
+        image_token = getattr(self.processor, "image_token", None) or ""
+        if not image_token and not options.text_only:
             raise VcbError(f"The processor of {options.model} names no image token: try --backend vllm.")
         self.tokeniser, settings = make_tokeniser(checkpoint, self.processor, options, str(image_token))
         context = getattr(self._config.get_text_config(), "max_position_embeddings", None)
@@ -126,7 +128,7 @@ class TransformersEngine(Engine):
     def _load_model(self) -> Any:
         checkpoint = self._checkpoint
         try:
-            model, report = transformers.AutoModelForImageTextToText.from_pretrained(
+            model, report = self._loader.from_pretrained(
                 checkpoint.name,
                 dtype=self.info.dtype,
                 device_map=self._device,
@@ -143,8 +145,8 @@ class TransformersEngine(Engine):
 
     def _compare(self, fast: FastPath, plain: PlainPath) -> float:
         """How far the fast path's scores, and those of the tokens it generates, are from the plain path's."""
-        scoring = self_check.requests()
-        jobs = [self.prepare(r) for r in (*scoring, *(Generate(r.prompt, 4) for r in scoring[2:]))]
+        scoring = self_check.requests(self.options.text_only)
+        jobs = [self.prepare(r) for r in (*scoring, *(Generate(r.prompt, 4) for r in scoring[-2:]))]
         ours, theirs = [], []
         for job, outcome in zip(jobs, fast.run(jobs), strict=True):
             generated = {GENERATED: Branch(0, tuple(outcome.tokens), len(outcome.tokens))}
@@ -217,7 +219,8 @@ class TransformersEngine(Engine):
         return self.tokeniser.generated(job.tokenised, outcome.tokens)
 
 
-def _load_config(checkpoint: Checkpoint) -> Any:
+def _load_config(checkpoint: Checkpoint, text_only: bool) -> tuple[Any, Any]:
+    """The model's configuration, and the class that loads its weights."""
     if (
         checkpoint.config.get("model_type") not in transformers.CONFIG_MAPPING
         and "auto_map" in checkpoint.config
@@ -231,7 +234,9 @@ def _load_config(checkpoint: Checkpoint) -> Any:
         raise VcbError(f"transformers cannot read {checkpoint.name}: {first_line(error)}") from error
     remote = checkpoint.trusted and "AutoModelForImageTextToText" in checkpoint.config.get("auto_map", {})
     if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not remote:
+        if text_only:
+            return config, transformers.AutoModelForCausalLM
         raise VcbError(
             f"transformers has no image-text-to-text model for {checkpoint.name}: try --backend vllm."
         )
-    return config
+    return config, transformers.AutoModelForImageTextToText

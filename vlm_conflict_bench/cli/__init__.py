@@ -13,9 +13,8 @@ from vlm_conflict_bench.errors import VcbError
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-app.command("eval")(evaluating.evaluate)
-app.command("score")(results.score)
-app.command("build")(datasets.build)
+for module in (evaluating, results, datasets):
+    app.add_typer(module.commands)
 
 
 def _show_version(wanted: bool) -> None:

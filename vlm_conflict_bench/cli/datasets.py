@@ -8,6 +8,10 @@ import typer
 from vlm_conflict_bench.cli.options import Entities, Limit
 
 
+commands = typer.Typer()
+
+
+@commands.command()
 def build(
     name: Annotated[str, typer.Argument(metavar="DATASET[:CONFIG]", show_default=False)],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The dataset's folder.")],

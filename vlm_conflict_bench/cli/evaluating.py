@@ -10,6 +10,10 @@ from vlm_conflict_bench.cli.options import Entities, Limit, assignments
 from vlm_conflict_bench.cli.results import show
 
 
+commands = typer.Typer()
+
+
+@commands.command("eval")
 def evaluate(
     model: Annotated[str, Option(metavar="ID_OR_PATH", help="A Hub model or a folder.")],
     suite: Annotated[str | None, Option(metavar="S", help="standard (the default) or quick.")] = None,
@@ -39,6 +43,12 @@ def evaluate(
         int,
         Option(metavar="N", min=0, help="Add N tokens to every reply's limit, for models that reason first."),
     ] = 0,
+    controls: Annotated[
+        bool, Option("--controls", help="Add the trials that say whether a number means what it seems to.")
+    ] = False,
+    variants: Annotated[
+        str, Option(metavar="V,V", help="Add context-memory's interventions on the prompt.")
+    ] = "",
 ) -> None:
     """Run a model and print its results. The same command on the same --out resumes."""
     from vlm_conflict_bench.evaluators import evaluation
@@ -62,6 +72,8 @@ def evaluate(
             chat_template=chat_template,
             trust_remote_code=trust_remote_code,
             extra_tokens=extra_tokens,
+            controls=controls,
+            variants=[name.strip() for name in variants.split(",") if name.strip()],
         )
     except KeyboardInterrupt:
         say("Interrupted: the same command resumes the run.")

@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     from vlm_conflict_bench.results import Results
 
 
+commands = typer.Typer()
+
+
+@commands.command()
 def score(run: Run) -> None:
     """Recompute a run's results from its records. Needs no model."""
     from vlm_conflict_bench import scoring
