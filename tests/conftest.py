@@ -64,3 +64,18 @@ def vcb():
         return subprocess.run(command, env=environment, cwd=cwd, capture_output=True, text=True, check=False)
 
     return vcb
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Gives the folder of a family's tiny random model. Copy it before changing it."""
+    import tiny_models
+
+    root = tmp_path_factory.mktemp("models")
+
+    def tiny(family="llava"):
+        if not (root / family).exists():
+            tiny_models.save(root / family, *tiny_models.FAMILIES[family]())
+        return root / family
+
+    return tiny

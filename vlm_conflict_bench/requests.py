@@ -25,10 +25,14 @@ class Prompt:
 
 @dataclass(frozen=True, eq=False)
 class Generate:
-    """Ask for the greedy reply."""
+    """Ask for the greedy reply.
+
+    `choices` holds it to one of these texts. Only engines that cannot score heed it: with the others, score them.
+    """
 
     prompt: Prompt
     max_tokens: int
+    choices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,7 @@ from vlm_conflict_bench.results import Results
 from vlm_conflict_bench.rows import ItemId
 
 FORMAT_VERSION = 1
+_NOT_SETTINGS = {"libraries", "inputs", "usage", "notes", "datasets"}
 
 
 class TaskData(BaseModel):
@@ -29,7 +30,13 @@ class TaskData(BaseModel):
 
 
 class Manifest(BaseModel):
-    """`run.json`. All but `libraries` and `notes` must stay the same for a run to resume."""
+    """`run.json`. All but `libraries`, `inputs`, `usage` and `notes` must stay the same for a run to resume.
+
+    Attributes:
+        inputs: The arguments with which `Catalog` gives the run's rows again.
+        shard: The run's number, from 1, and the count of shards, if it is one of several.
+        usage: The tokens that an API counted.
+    """
 
     format_version: int = FORMAT_VERSION
     model: str
@@ -42,6 +49,9 @@ class Manifest(BaseModel):
     limit: int | None
     design: Design = Design()
     libraries: dict[str, str]
+    inputs: dict[str, Any] = {}
+    shard: tuple[int, int] | None = None
+    usage: dict[str, int] = {}
     notes: list[str] = []
     datasets: dict[str, TaskData]
 
@@ -58,7 +68,7 @@ class Manifest(BaseModel):
 
     def _settings(self) -> dict[str, Any]:
         flat: dict[str, Any] = {"tasks": sorted(self.datasets)}
-        for name, value in self.model_dump(mode="json", exclude={"libraries", "notes", "datasets"}).items():
+        for name, value in self.model_dump(mode="json", exclude=_NOT_SETTINGS).items():
             flat |= {f"{name}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {name: value}
         return flat | {f"the data of {task}": data.fingerprint[:16] for task, data in self.datasets.items()}
 

@@ -1,0 +1,208 @@
+"""The fast path against plain forward passes, on each family in which prefix reuse can break silently."""
+
+import random
+
+import pytest
+import torch
+from reference_model import Reference, noise
+from tiny_models import FAMILIES, llava, save
+
+from vlm_conflict_bench.evaluators.engine import EngineOptions
+from vlm_conflict_bench.evaluators.transformers_engine import TransformersEngine
+from vlm_conflict_bench.evaluators.transformers_engine.fast import FastPath
+from vlm_conflict_bench.requests import Generate, Prompt, Score
+
+A, B, TALL = noise(1), noise(2), noise(3, (64, 160))
+CONTEXT = "Context information is below. The capital of Peru is Oslo, and its people like rain.\nEntity: "
+PROMPTS = [
+    Prompt((A, "What is it?")),
+    Prompt((B, "What is it?")),
+    Prompt(("Hi",)),
+    Prompt((A, "What is it? " + "Say more. " * 20)),
+    Prompt((CONTEXT, A, "\nQuery: why?")),
+    Prompt((CONTEXT, B, "\nQuery: why?")),
+    Prompt((CONTEXT, TALL, "\nQuery: why?")),
+    Prompt((CONTEXT + "Peru.\nQuery: why?",)),
+    Prompt((TALL,), system="Name the ink."),
+    Prompt(("Here is ", A, " and here ", TALL, " too.")),
+]
+NUMBERS = {"short": "18", "longer": "1825", "negative": "-3"}
+COLOURS = {"one": "red", "two": "red blue", "other": "Red, blue"}
+
+
+def requests():
+    return [
+        request
+        for number, prompt in enumerate(PROMPTS)
+        for request in (
+            Generate(prompt, 3 + 5 * number),
+            Score(prompt, "#### ", NUMBERS),
+            Score(prompt, "", COLOURS),
+        )
+    ]
+
+
+def started(folder, **engine_args):
+    engine = TransformersEngine(EngineOptions(str(folder), dtype="float32", engine_args=engine_args))
+    engine.start(list)
+    return engine
+
+
+def plain_answers(folder, engine, asked):
+    reference, chat, answers = Reference(folder), engine.tokeniser.chat, {}
+    stops = reference.processor.tokenizer.convert_tokens_to_ids(["</s>", "<|end|>"])
+    for request in asked:
+        pictures = request.prompt.pictures
+        if isinstance(request, Generate):
+            answers[request] = reference.generate(
+                chat.text(request.prompt), pictures, request.max_tokens, stops
+            )
+        else:
+            context = chat.text(request.prompt, request.start)
+            answers[request] = {
+                n: reference.score(context, c, pictures) for n, c in request.candidates.items()
+            }
+    return answers
+
+
+def assert_same(replies, answers):
+    assert sorted(id(request) for request, _ in replies) == sorted(map(id, answers))
+    for request, reply in replies:
+        assert reply.error is None
+        if isinstance(request, Generate):
+            assert (reply.text.strip(), reply.finish_reason) == answers[request]
+        for name, candidate in reply.candidates.items():
+            assert (candidate.logprob, candidate.tokens) == pytest.approx(answers[request][name], abs=1e-3)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_matches_plain_forward_passes_in_any_batch_and_order(family, tiny):
+    engine, asked = started(tiny(family)), requests()
+    assert engine.notes == []
+    answers = plain_answers(tiny(family), engine, asked)
+    on_a, on_b = (answers[asked[i]]["short"][0] for i in (1, 4))
+    assert abs(on_a - on_b) > 0.01, "the picture must matter, or mixing pictures up would go unseen"
+    for seed, batch_size in enumerate((64, 5, 1)):
+        engine.batch_size = batch_size
+        assert_same(list(engine.run(asked)), answers)
+        random.Random(seed).shuffle(asked)
+
+
+@pytest.mark.parametrize("family", ["qwen3_vl", "gemma3", "llava_onevision"])
+def test_the_plain_path_is_right_too(family, tiny):
+    engine, asked = started(tiny(family), fast=False), requests()[6:21]
+    assert_same(list(engine.run(asked)), plain_answers(tiny(family), engine, asked))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_picture_is_encoded_once_and_a_shared_prefix_computed_once(family, tiny):
+    engine = started(tiny(family))
+    base, encoded, tokens, logits = engine.model.base_model, [], [], []
+    (getattr(base, "visual", None) or base.vision_tower).register_forward_hook(lambda *_: encoded.append(1))
+    base.language_model.layers[0].register_forward_hook(
+        lambda _m, _i, output: tokens.append(output.shape[-2])
+    )
+    engine.model.lm_head.register_forward_hook(lambda _m, _i, output: logits.append(len(output)))
+    asked = [Score(Prompt((CONTEXT, p, question)), "#### ", NUMBERS) for p in (A, B) for question in "XYZ"]
+    list(engine.run(asked))
+    jobs = [engine.prepare(request) for request in asked]
+    prefixes = {
+        (whole[:end], job.stem.pictures if engine.model.config.image_token_id in whole[:end] else None)
+        for job in jobs
+        for whole in (branch.after(job.stem.ids) for branch in job.tokenised.branches.values())
+        for end in range(1, len(whole))
+    }
+    assert sum(tokens) == len(prefixes)
+    assert sum(logits) <= sum(b.scored for job in jobs for b in job.tokenised.branches.values())
+    list(engine.run([Generate(Prompt((A, "In a later stage?")), 2)]))
+    assert len(encoded) == 2
+
+
+@pytest.mark.parametrize(
+    ("model_type", "text", "cause"),
+    [
+        ("gemma2", {"attn_logit_softcapping": 5.0}, "softcap"),
+        ("lfm2", {"layer_types": ["conv", "full_attention", "conv"]}, "conv layers"),
+    ],
+)
+def test_an_architecture_that_does_not_fit_takes_the_plain_path(tmp_path, model_type, text, cause):
+    config, processor = llava(model_type, **text)
+    save(tmp_path, config, processor)
+    if model_type == "gemma2":
+        saved = tmp_path / "config.json"
+        saved.write_text(saved.read_text().replace("{", '{"attn_implementation": "eager",', 1))
+    engine, asked = started(tmp_path), requests()[:9]
+    assert cause in engine.notes[0]
+    assert "plain path" in engine.notes[0]
+    assert_same(list(engine.run(asked)), plain_answers(tmp_path, engine, asked))
+
+
+def test_a_silent_mismatch_is_caught_at_the_start(tiny, monkeypatch):
+    """This model scales its logits outside its output layer, as some do."""
+    import transformers
+
+    forward = transformers.LlavaForConditionalGeneration.forward
+
+    def scaled(self, input_ids=None, attention_mask=None, pixel_values=None, logits_to_keep=0, **kwargs):
+        output = forward(
+            self, input_ids, pixel_values, attention_mask, logits_to_keep=logits_to_keep, **kwargs
+        )
+        output.logits = output.logits * 1.05
+        return output
+
+    monkeypatch.setattr(transformers.LlavaForConditionalGeneration, "forward", scaled)
+    engine, asked = started(tiny()), requests()[1:3]
+    assert "nats a token off" in engine.notes[0]
+    assert_same(list(engine.run(asked)), plain_answers(tiny(), engine, asked))
+
+
+def test_the_batch_is_halved_until_it_fits(tiny, monkeypatch):
+    engine, asked, run, sizes = started(tiny()), requests(), FastPath.run, []
+
+    def short_of_memory(self, jobs):
+        sizes.append(len(jobs))
+        if len(jobs) > 4:
+            raise torch.OutOfMemoryError
+        return run(self, jobs)
+
+    monkeypatch.setattr(FastPath, "run", short_of_memory)
+    assert_same(list(engine.run(asked)), plain_answers(tiny(), engine, asked))
+    assert sizes[:4] == [30, 15, 7, 3]
+    assert "halved to 3" in engine.notes[-1]
+    sizes.clear()
+    list(engine.run(asked))
+    assert max(sizes) <= 3
+
+
+def test_a_request_that_never_fits_is_an_error_and_the_others_go_on(tiny, monkeypatch):
+    engine, run = started(tiny()), FastPath.run
+
+    def short_of_memory(self, jobs):
+        if any(len(job.stem.ids) > 100 for job in jobs):
+            raise torch.OutOfMemoryError
+        return run(self, jobs)
+
+    monkeypatch.setattr(FastPath, "run", short_of_memory)
+    replies = [reply for _, reply in engine.run(Generate(prompt, 2) for prompt in PROMPTS[:4])]
+    assert [reply.error and reply.error[:14] for reply in replies] == [None, None, None, "Memory ran out"]
+
+
+def test_memory_does_not_grow_with_the_number_of_items(tiny):
+    import gc
+    import weakref
+
+    engine, alive = started(tiny()), weakref.WeakSet()
+
+    def stream():
+        for seed in range(400):
+            picture = noise(seed)
+            alive.add(picture)
+            yield Generate(Prompt((picture, "What?")), 1)
+
+    def tensors():
+        gc.collect()
+        return sum(type(each) is torch.Tensor for each in gc.get_objects())
+
+    counts = [(len(alive), tensors()) for n, _ in enumerate(engine.run(stream())) if n in (128, 384)]
+    assert all(pictures <= 4 * engine.pictures_at_hand for pictures, _ in counts)
+    assert counts[1][1] <= counts[0][1] + 8 * engine.pictures_at_hand

@@ -1,0 +1,55 @@
+"""The independent answer: whole forward passes through transformers, with none of our caching or batching."""
+
+import os
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+
+from vlm_conflict_bench.pictures import Picture
+
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+
+
+def noise(seed, size=(96, 64)):
+    """A picture of coloured blocks."""
+    blocks = np.random.default_rng(seed).integers(0, 256, (4, 4, 3), dtype=np.uint8)
+    return Picture.of(Image.fromarray(blocks).resize(size, Image.Resampling.NEAREST))
+
+
+class Reference:
+    """Takes prompts that are already written out as text."""
+
+    def __init__(self, name, **processor_args):
+        self.processor = transformers.AutoProcessor.from_pretrained(name)
+        self.model = transformers.AutoModelForImageTextToText.from_pretrained(
+            name, dtype=torch.float32
+        ).eval()
+        self.processor_args = processor_args
+
+    def inputs(self, text, pictures):
+        images = {"images": [[p.load() for p in pictures]], **self.processor_args} if pictures else {}
+        start = not text.startswith(self.processor.tokenizer.bos_token)
+        return self.processor(text=[text], add_special_tokens=start, return_tensors="pt", **images)
+
+    @torch.inference_mode()
+    def score(self, context, candidate, pictures):
+        """The summed log probability of the tokens after those shared with the context, and their number."""
+        whole = self.inputs(context + candidate, pictures)
+        ids = whole["input_ids"][0].tolist()
+        given = len(os.path.commonprefix([ids, self.inputs(context, pictures)["input_ids"][0].tolist()]))
+        logprobs = self.model(**whole).logits[0].log_softmax(-1)
+        return sum(logprobs[i - 1, ids[i]].item() for i in range(given, len(ids))), len(ids) - given
+
+    @torch.inference_mode()
+    def generate(self, text, pictures, max_tokens, stops):
+        """The greedy reply and why it ended."""
+        inputs = self.inputs(text, pictures)
+        settings = {"do_sample": False, "repetition_penalty": 1.0, "eos_token_id": stops}
+        new = self.model.generate(**inputs, max_new_tokens=max_tokens, **settings)[
+            0, inputs["input_ids"].shape[1] :
+        ]
+        stopped = new[-1].item() in stops
+        text = self.processor.tokenizer.decode(new[:-1] if stopped else new, skip_special_tokens=True)
+        return text.strip(), "stop" if stopped else "length"

@@ -1,0 +1,235 @@
+"""Tiny, randomly initialised models of the families that users run, with their real processor classes."""
+
+import torch
+import transformers as tf
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from vlm_conflict_bench.benchmarks import context_memory, reallocation, stroop
+
+
+def template(image, before="", text="part.text", system="{{ turn(message) }}", images_first=False):
+    """A chat template in the style of most, with the quirks asked for."""
+    parts = (
+        "(message.content | selectattr('type', 'eq', 'image') | list) + "
+        "(message.content | selectattr('type', 'eq', 'text') | list)"
+        if images_first
+        else "message.content"
+    )
+    return (
+        "{% macro turn(message) %}<|turn|>{{ message.role }}\n"
+        "{% if message.content is string %}{{ message.content }}{% else %}"
+        f"{{% for part in {parts} %}}{{% if part.type == 'image' %}}{image}{{% else %}}{{{{ {text} }}}}{{% endif %}}"
+        "{% endfor %}{% endif %}<|end|>{{ '\\n' }}{% endmacro %}"
+        f"{before}{{% for message in messages %}}{{% if message.role == 'system' %}}{system}"
+        "{% else %}{{ turn(message) }}{% endif %}{% endfor %}"
+        "{% if add_generation_prompt %}<|turn|>assistant{{ '\\n' }}{% endif %}"
+    )
+
+
+def tokenizer(*special, **named):
+    """A byte-level BPE that adds a start token, and in which " -", " 18" and runs of line breaks are one token."""
+    core = Tokenizer(models.BPE())
+    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    corpus = [stroop.INSTRUCTION, context_memory.CONFLICT, reallocation.CHART, reallocation.ONE_LINE]
+    corpus += ["#### -3 18 red blue hello world\n\n\n", "\n\n"] * 9
+    tokens = list(dict.fromkeys(["<pad>", "<s>", "</s>", "<|turn|>", "<|end|>", *special, *named.values()]))
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=480, special_tokens=tokens, initial_alphabet=alphabet, show_progress=False
+    )
+    core.train_from_iterator(corpus, trainer)
+    core.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
+    return tf.PreTrainedTokenizerFast(
+        tokenizer_object=core,
+        bos_token="<s>",
+        eos_token="</s>",
+        pad_token="<pad>",
+        extra_special_tokens=named,
+    )
+
+
+def text_config(**more):
+    """Weights are large enough for a wrong position or mask to move the scores."""
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 3, "vocab_size": 512}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
+    ids = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+    return sizes | heads | ids | {"initializer_range": 0.15, "max_position_embeddings": 4096} | more
+
+
+def vision_config(**more):
+    return {
+        "hidden_size": 32,
+        "intermediate_size": 48,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+    } | more
+
+
+def _qwen(config_class, processor_class, video_class, vision, patch=14, **rope):
+    names = ["<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
+    tokens = tokenizer(*names)
+    keys = ["vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id"]
+    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3]} | rope
+    config = config_class(
+        text_config=text_config(rope_parameters=rope),
+        vision_config={"depth": 2, "num_heads": 2, "patch_size": patch} | vision,
+        **dict(zip(keys, tokens.convert_tokens_to_ids(names), strict=True)),
+    )
+    images = tf.Qwen2VLImageProcessor(
+        patch_size=patch, size={"shortest_edge": 56 * 56, "longest_edge": 128 * 128}
+    )
+    chat = template("<|vision_start|><|image_pad|><|vision_end|>")
+    return config, processor_class(images, tokens, video_class(), chat_template=chat)
+
+
+def qwen2_vl():
+    return _qwen(
+        tf.Qwen2VLConfig, tf.Qwen2VLProcessor, tf.Qwen2VLVideoProcessor, {"embed_dim": 32, "hidden_size": 64}
+    )
+
+
+def qwen2_5_vl():
+    vision = {"hidden_size": 32, "intermediate_size": 48, "out_hidden_size": 64, "fullatt_block_indexes": [1]}
+    return _qwen(tf.Qwen2_5_VLConfig, tf.Qwen2_5_VLProcessor, tf.Qwen2VLVideoProcessor, vision)
+
+
+def qwen3_vl():
+    vision = {
+        "hidden_size": 32,
+        "intermediate_size": 48,
+        "out_hidden_size": 64,
+        "num_position_embeddings": 16,
+    }
+    vision |= {"deepstack_visual_indexes": [0, 1]}
+    return _qwen(
+        tf.Qwen3VLConfig, tf.Qwen3VLProcessor, tf.Qwen3VLVideoProcessor, vision, 16, mrope_interleaved=True
+    )
+
+
+def gemma3():
+    tokens = tokenizer(
+        boi_token="<start_of_image>", eoi_token="<end_of_image>", image_token="<image_soft_token>"
+    )
+    layers = ["sliding_attention", "full_attention", "sliding_attention"]
+    config = tf.Gemma3Config(
+        text_config=text_config(sliding_window=12, layer_types=layers, query_pre_attn_scalar=16),
+        vision_config=vision_config(image_size=64, patch_size=8),
+        mm_tokens_per_image=16,
+        boi_token_index=tokens.boi_token_id,
+        eoi_token_index=tokens.eoi_token_id,
+        image_token_index=tokens.image_token_id,
+    )
+    images = tf.Gemma3ImageProcessor(size={"height": 64, "width": 64})
+    chat = template("<start_of_image>", before="{{ bos_token }}", text="part.text | trim")
+    return config, tf.Gemma3Processor(images, tokens, chat_template=chat, image_seq_length=16)
+
+
+def mistral3():
+    tokens = tokenizer("[IMG]", "[IMG_BREAK]", "[IMG_END]")
+    config = tf.Mistral3Config(
+        text_config=text_config(model_type="mistral", sliding_window=40),
+        vision_config=vision_config(model_type="pixtral", image_size=96, patch_size=8, head_dim=16),
+        image_token_index=tokens.convert_tokens_to_ids("[IMG]"),
+        spatial_merge_size=2,
+    )
+    images = tf.PixtralImageProcessor(size={"longest_edge": 80}, patch_size=8)
+    chat = template("[IMG]", before="{{ bos_token }}")
+    return config, tf.PixtralProcessor(images, tokens, patch_size=8, spatial_merge_size=2, chat_template=chat)
+
+
+def internvl():
+    named = {
+        "start_image_token": "<img>",
+        "end_image_token": "</img>",
+        "context_image_token": "<IMG_CONTEXT>",
+    }
+    tokens = tokenizer(**named, video_token="<video>")
+    config = tf.InternVLConfig(
+        text_config=text_config(model_type="qwen3"),
+        vision_config=vision_config(image_size=[32, 32], patch_size=[8, 8]),
+        image_token_id=tokens.context_image_token_id,
+        image_seq_length=4,
+    )
+    images = tf.GotOcr2ImageProcessor(size={"height": 32, "width": 32}, max_patches=4)
+    chat = template("<IMG_CONTEXT>{{ '\\n' }}")
+    return config, tf.InternVLProcessor(images, tokens, tf.InternVLVideoProcessor(), 4, chat_template=chat)
+
+
+GRID = [[32, 64], [64, 32], [64, 64]]
+
+
+def llava_next():
+    tokens = tokenizer("<image>")
+    config = tf.LlavaNextConfig(
+        text_config=text_config(model_type="llama"),
+        vision_config=vision_config(model_type="clip_vision_model", image_size=32, patch_size=8),
+        image_token_index=tokens.convert_tokens_to_ids("<image>"),
+        image_grid_pinpoints=GRID,
+    )
+    images = tf.LlavaNextImageProcessor(
+        size={"shortest_edge": 32}, crop_size={"height": 32, "width": 32}, image_grid_pinpoints=GRID
+    )
+    chat = template("<image>{{ '\\n' }}", images_first=True, system="{{ raise_exception('no system role') }}")
+    return config, tf.LlavaNextProcessor(images, tokens, 8, "default", chat, num_additional_image_tokens=1)
+
+
+def llava_onevision():
+    tokens = tokenizer("<image>", "<video>")
+    config = tf.LlavaOnevisionConfig(
+        text_config=text_config(model_type="qwen2"),
+        vision_config=vision_config(model_type="siglip_vision_model", image_size=32, patch_size=8),
+        image_token_index=tokens.convert_tokens_to_ids("<image>"),
+        video_token_index=tokens.convert_tokens_to_ids("<video>"),
+        image_grid_pinpoints=GRID,
+    )
+    images = tf.LlavaOnevisionImageProcessor(size={"height": 32, "width": 32}, image_grid_pinpoints=GRID)
+    chat = template("<image>", images_first=True, system="")
+    return config, tf.LlavaOnevisionProcessor(
+        images, tokens, tf.LlavaOnevisionVideoProcessor(), 16, "full", chat
+    )
+
+
+def llava(model_type="llama", **text):
+    """The plainest family, around any language model."""
+    tokens = tokenizer("<image>")
+    config = tf.LlavaConfig(
+        text_config=text_config(model_type=model_type, **text),
+        vision_config=vision_config(model_type="clip_vision_model", image_size=32, patch_size=8),
+        image_token_index=tokens.convert_tokens_to_ids("<image>"),
+        image_seq_length=16,
+    )
+    images = tf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size={"height": 32, "width": 32})
+    return config, tf.LlavaProcessor(
+        images, tokens, 8, "default", template("<image>"), num_additional_image_tokens=1
+    )
+
+
+FAMILIES = {
+    make.__name__: make
+    for make in (
+        qwen2_vl,
+        qwen2_5_vl,
+        qwen3_vl,
+        gemma3,
+        mistral3,
+        internvl,
+        llava_next,
+        llava_onevision,
+        llava,
+    )
+}
+
+
+def save(folder, config, processor, seed=0):
+    """Write a checkpoint whose generation settings would spoil greedy decoding if they were heeded."""
+    torch.manual_seed(seed)
+    model = tf.AutoModelForImageTextToText.from_config(config, dtype=torch.float32)
+    for name, weights in model.named_parameters():
+        if weights.ndim > 1 and not name.startswith("model.language_model"):
+            torch.nn.init.normal_(
+                weights, std=0.15
+            )  # some projectors start at zero, which would hide the picture
+    model.generation_config.update(do_sample=True, temperature=2.0, repetition_penalty=1.5)
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return folder
