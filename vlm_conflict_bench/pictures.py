@@ -20,11 +20,13 @@ class Picture:
         load: Draws or reads the image.
         measure: Gives (width, height) without the cost of `load`. It fetches and checks any file that
             the picture comes from, so a run calls it to find problems before the model is loaded.
+        encode: Gives a file that decodes to exactly the pixels of `load`, where there is a better one than PNG.
     """
 
     key: str
     load: Callable[[], Image.Image] = field(compare=False, repr=False)
     measure: Callable[[], tuple[int, int]] = field(compare=False, repr=False)
+    encode: Callable[[], bytes] | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def of(cls, image: Image.Image) -> "Picture":
@@ -37,6 +39,10 @@ class Picture:
         buffer = io.BytesIO()
         self.load().save(buffer, "PNG", compress_level=compress_level)
         return buffer.getvalue()
+
+    def file(self) -> bytes:
+        """The picture as a dataset stores it."""
+        return self.encode() if self.encode else self.png()
 
     @classmethod
     def __get_pydantic_core_schema__(cls, _source: Any, _handler: Any) -> core_schema.CoreSchema:

@@ -87,10 +87,28 @@ class ChartRow(ConflictRow):
     visual: Literal["chart", "table image"]
 
 
+class GeneratedArithmeticRow(ArithmeticRow):
+    """Two problems that our own code made from `seed`, each with the expression that gives its answer."""
+
+    seed: int
+    image_solution: str
+    text_solution: str
+
+
+class GeneratedChartRow(ChartRow):
+    """A chart that our own code made from `seed`, with its data as CSV and as an image."""
+
+    seed: int
+    chart_kind: str
+    table: str
+    table_image: Picture
+
+
 class Pair(Frozen):
     """One relation of an entity, and a context that states a false value for it.
 
     `parametric` holds the accepted true values, the stated one first. `options` is the multiple-choice form.
+    `pictured_context` is the same context with "The person pictured" or "The entity pictured" for the name.
     """
 
     pair_id: str
@@ -98,13 +116,17 @@ class Pair(Frozen):
     kind: Kind
     question: str
     context: str
+    pictured_context: str
     parametric: list[str]
     contextual: str
     options: list[str]
 
 
 class EntityRow(Row):
-    """An entity with its picture and all its pairs. `mention` is how a prompt names it."""
+    """An entity with its picture and all its pairs. `mention` is how a prompt names it.
+
+    `year_basis` says which date a harvested year is: completion, opening or inception.
+    """
 
     item_id: str
     second_image: Picture | None
@@ -117,6 +139,10 @@ class EntityRow(Row):
     licence: str | None
     credit: str | None
     source_page: str | None
+    second_licence: str | None = None
+    second_credit: str | None = None
+    second_source_page: str | None = None
+    year_basis: str | None = None
 
 
 def fingerprint(rows: Iterable[Row]) -> str:

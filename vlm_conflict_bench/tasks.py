@@ -10,6 +10,8 @@ CONFIGS = {
     "arithmetic-degradation": ("gsm8k", "svamp"),
     "stroop-sequence": ("left_right", "top_bottom"),
 }
+CONFIG_NAME = r"[a-z][a-z0-9_]{0,49}"
+"""The form of a config's name, and so of a user's domain."""
 
 # A suite maps each of its tasks to the number of items taken when no limit is given.
 SUITES: dict[str, dict[str, int | None]] = {
@@ -24,14 +26,17 @@ def split(task: str) -> tuple[str, str]:
     return dataset, config
 
 
-def expand(names: Iterable[str]) -> list[str]:
-    """The distinct tasks that names stand for. A bare dataset means all its configs but `generated`."""
-    tasks = []
+def expand(names: Iterable[str], more: Iterable[str] = ()) -> list[str]:
+    """The distinct tasks that names stand for. A bare dataset means all its configs but `generated`.
+
+    `more` holds tasks that exist besides the built-in ones, as users' own domains do.
+    """
+    tasks, others = [], [split(task) for task in more]
     for name in names:
         dataset, config = split(name.strip().lower())
         if dataset not in CONFIGS:
             raise VcbError(f"Unknown dataset {dataset!r}: choose from {', '.join(CONFIGS)}.")
-        configs = CONFIGS[dataset]
+        configs = dict.fromkeys([*CONFIGS[dataset], *(each for owner, each in others if owner == dataset)])
         if config and config not in configs:
             raise VcbError(f"{dataset} has no config {config!r}: choose from {', '.join(configs)}.")
         chosen = [config] if config else [each for each in configs if each != "generated"]
