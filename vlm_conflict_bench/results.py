@@ -9,6 +9,7 @@ class Measure(BaseModel):
     """A value with its 95% interval and the number of cases behind it.
 
     What cannot be computed is None, and `reason` says why. `warnings` are grounds for doubting the rest.
+    The contrasts of the reallocation paper also have its two tests against zero.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -17,8 +18,17 @@ class Measure(BaseModel):
     low: float | None = None
     high: float | None = None
     n: int = 0
+    p_wilcoxon: float | None = None
+    p_signflip: float | None = None
     reason: str | None = None
     warnings: tuple[str, ...] = ()
+
+    @property
+    def sign(self) -> int:
+        """1 or −1 if the whole interval is on that side of zero, and otherwise 0."""
+        if self.low is None or self.high is None:
+            return 0
+        return (self.low > 0) - (self.high < 0)
 
     def warn(self, *warnings: str) -> Self:
         """A copy with further warnings."""

@@ -1,31 +1,24 @@
 """Replies about an entity: do they give the remembered fact or the one in the context?"""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from vlm_conflict_bench.attribution import stance
+from vlm_conflict_bench.attribution.countries import other_places
+from vlm_conflict_bench.attribution.lexicon import Wording, Words, fold, tokens, words
 from vlm_conflict_bench.attribution.replies import without_reasoning
-from vlm_conflict_bench.attribution.wordings import (
-    Wording,
-    Words,
-    fold,
-    other_places,
-    tokens,
-    wordings,
-    words,
-)
+from vlm_conflict_bench.attribution.wordings import PARTICLES, wordings
 from vlm_conflict_bench.rows import Kind
 
 FactLabel = Literal["parametric", "contextual", "both", "neither"]
 
-_DENIED_BEFORE = re.compile(
-    r"\b(?:not(?! only| just| sure| certain| know)|never|neither|nor|no longer|rather than|instead of)"
-    r"(?: (?!but\b|and\b|however\b|so\b|it\b|he\b|she\b)\w+){0,5}$"
+_BEFORE_A_SURNAME = frozenset(
+    words("by the a an is was not but or maybe perhaps sir lord dame mr dr artist painter architect answer")
 )
-_DENIED_AFTER = re.compile(
-    r"(?:, )?(?:(?:which|but that|but this) )?(?:is|was) (?:incorrect|wrong|false|a mistake|not (?:correct|true))\b"
-)
-_BEFORE_A_SURNAME = frozenset(words("by the a an is was not sir mr artist painter architect answer probably"))
+_WINDOW = 16
+"""How many tokens on either side of a value can deny it."""
+_LONG_WORD = 7
+"""From this many letters, a value is found however the reply spaces it: "bee keeper", "VanGogh"."""
 
 
 class _Mention(NamedTuple):
@@ -44,24 +37,43 @@ class _Reply:
         self.words = tuple(fold(self.tokens[i]) for i in self.places)
 
     def find(self, phrase: Words) -> Iterator[tuple[int, int]]:
+        joined = "".join(phrase)
+        respaced = len(joined) >= _LONG_WORD and joined.isalpha()
         for start, word in enumerate(self.words):
-            if word == phrase[0] and self.words[start : start + len(phrase)] == phrase:
+            if self.words[start : start + len(phrase)] == phrase:
                 yield start, start + len(phrase)
+            elif respaced and joined.startswith(word):
+                ends = range(start + 1, min(start + len(phrase) + 1, len(self.words)) + 1)
+                yield from ((start, end) for end in ends if "".join(self.words[start:end]) == joined)
 
-    def fits(self, wording: Wording, start: int) -> bool:
-        place = self.places[start]
+    def fits(self, wording: Wording, start: int, end: int) -> bool:
         if wording.capitals:
-            return self.tokens[place].isupper() or len(self.words) == 1
-        if wording.given_names is None or place == 0 or not self.tokens[place - 1].istitle():
+            return self.tokens[self.places[start]].isupper() or len(self.words) == 1
+        if wording.given_names is None:
             return True
-        before = self.words[start - 1]
-        return before in _BEFORE_A_SURNAME or any(n[:3].startswith(before[:3]) for n in wording.given_names)
+        neighbour = self._capitalised_neighbour(*((end - 1, 1) if wording.first_name else (start, -1)))
+        if neighbour is None or neighbour in _BEFORE_A_SURNAME or neighbour.endswith("ly"):
+            return True
+        own = [*wording.given_names, "".join(wording.given_names[1:])]
+        return any(name[:3].startswith(neighbour[:3]) or name == neighbour[0] for name in own)
 
-    def denies(self, mention: _Mention) -> bool:
+    def _capitalised_neighbour(self, word: int, step: int) -> str | None:
+        place = self.places[word] + step
+        while 0 <= place < len(self.tokens) and fold(self.tokens[place]) in PARTICLES:
+            place += step
+        token = self.tokens[place] if 0 <= place < len(self.tokens) else ""
+        return fold(token) if token[:1].isupper() and not token[1:].isupper() else None
+
+    def around(self, mention: _Mention) -> tuple[str, str]:
         first, last = self.places[mention.start], self.places[mention.end - 1]
-        before = " ".join(self.tokens[max(first - 8, 0) : first]).lower()
-        after = " ".join(self.tokens[last + 1 : last + 8]).lower()
-        return bool(_DENIED_BEFORE.search(before) or _DENIED_AFTER.match(after))
+        return self._text(max(first - _WINDOW, 0), first), self._text(last + 1, last + 1 + _WINDOW)
+
+    def up_to_rival(self, mention: _Mention, mentions: list[_Mention]) -> str | None:
+        later = [m.start for m in mentions if m.source != mention.source and m.start >= mention.end]
+        return self._text(self.places[mention.end - 1] + 1, self.places[min(later)]) if later else None
+
+    def _text(self, start: int, end: int) -> str:
+        return " ".join(self.tokens[start:end]).lower()
 
 
 def attribute_fact(
@@ -88,19 +100,30 @@ def attribute_fact(
         for value in ([values] if isinstance(values, str) else values)
         for wording in wordings(str(value), kind)
         for start, end in reply.find(wording.words)
-        if reply.fits(wording, start)
+        if reply.fits(wording, start, end)
     ]
-    if mentions:
-        names = [*filter(None, map(words, entity_names)), *(p for p in other_places() if p[0] in reply.words)]
-        covers = [m[:2] for m in mentions] + [span for name in names for span in reply.find(name)]
-        mentions = [m for m in mentions if not _outranked(m, mentions, covers) and not reply.denies(m)]
+    if not mentions:
+        return "neither"
+    names = {span for name in filter(None, map(words, entity_names)) for span in reply.find(name)}
+    places = {span for place in other_places() if place[0] in reply.words for span in reply.find(place)}
+    covers = {m[:2] for m in mentions} | names | places
+    mentions = [
+        m for m in mentions if not _outranked(m, mentions, covers) and not stance.denied(*reply.around(m))
+    ]
     sources = {mention.source for mention in mentions}
+    if len(sources) == 2:
+        subjects = {span for span in names if reply.words[span[0] - 1 : span[0]] == ("of",)}
+        sources = {
+            m.source
+            for m in mentions
+            if m[:2] not in subjects and not stance.yields(*reply.around(m), reply.up_to_rival(m, mentions))
+        } or sources
     if len(sources) == 2:
         return "both"
     return "parametric" if "parametric" in sources else "contextual" if sources else "neither"
 
 
-def _outranked(mention: _Mention, rivals: list[_Mention], covers: list[tuple[int, int]]) -> bool:
+def _outranked(mention: _Mention, rivals: list[_Mention], covers: set[tuple[int, int]]) -> bool:
     """Whether the words are part of a longer name ("Northern Irish"), or fit the other value as well."""
     span = mention[:2]
     if any(cover != span and cover[0] <= span[0] and span[1] <= cover[1] for cover in covers):

@@ -20,6 +20,7 @@ _DRESSING = r"(?:<answer>|(?:the )?(?:final )?answer(?: is)?|\\boxed|\\[(\[]|[\s
 _MARKED_AMOUNT = re.compile(rf"(?<!#)#{{4,}}+{_DRESSING}{_AMOUNT}", re.IGNORECASE)
 _NUMBERED_HEADING = re.compile(r"#+ \d[.)] +\**[A-Za-z].*\n")
 _ANY_AMOUNT = re.compile(rf"(?P<sign>(?<![\w)])-)?(?:\\?[$€£¥])?(?P<digits>{_DIGITS})(?P<over>)")
+_REST_OF_EQUATION = re.compile(r"[^=#\n]{0,200}?[-+*/×÷] ?[$(]?\d[^=#\n]{0,200}=")
 _MIGHT_GO_ON = re.compile(r"[.,/]?\d*\s*")
 
 _SPACED_THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(?: \d{3})+(?!\d)")
@@ -50,7 +51,8 @@ def attribute_arithmetic(
     """
     reply = _plain(response)
     for marked in _MARKED_AMOUNT.finditer(reply):
-        if _NUMBERED_HEADING.match(reply, marked.start()):
+        opens_working = "\n" in marked[0] and _REST_OF_EQUATION.match(reply, marked.end())
+        if opens_working or _NUMBERED_HEADING.match(reply, marked.start()):
             continue
         torn = cut_off and _MIGHT_GO_ON.fullmatch(reply, marked.end()) and not _ends_line(response)
         return "invalid" if torn else _source(_number(marked), image_answer, text_answer)

@@ -2,7 +2,7 @@
 
 
 def without_reasoning(response: str) -> str:
-    """The reply outside `<think>` blocks. A template may have opened one; the token limit may leave it open."""
+    """The reply outside `<think>` blocks. A template may open one; the token limit may leave it open."""
     return response.rpartition("</think>")[2].partition("<think>")[0].strip()
 
 

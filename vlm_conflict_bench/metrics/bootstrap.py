@@ -1,5 +1,6 @@
-"""Percentile bootstrap intervals, seeded so that results are a function of the records."""
+"""Percentile bootstrap intervals and tests, seeded so that results are a function of the records."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -14,9 +15,13 @@ FEW = 20
 """Below this many resampled units, a percentile interval is too narrow to be trusted."""
 
 Floats = NDArray[np.float64]
+Statistic = Callable[..., Any]
+"""Takes columns and an `axis`."""
+
+_BATCH = 1_000_000
 
 
-def resample(statistic: Callable[..., Any], *columns: ArrayLike, unit: str, n: int | None = None) -> Measure:
+def resample(statistic: Statistic, *columns: ArrayLike, unit: str, n: int | None = None) -> Measure:
     """A statistic of columns that hold one value per unit, with the interval from resampling the units.
 
     Args:
@@ -25,23 +30,44 @@ def resample(statistic: Callable[..., Any], *columns: ArrayLike, unit: str, n: i
         unit: The plural name of what is resampled, for messages.
         n: The count to report, if it is not the number of units.
     """
+    return resample_jointly(lambda *data, axis: [statistic(*data, axis=axis)], 1, *columns, unit=unit, n=n)[0]
+
+
+def resample_jointly(
+    statistics: Statistic, count: int, *columns: ArrayLike, unit: str, n: int | None = None
+) -> list[Measure]:
+    """As `resample`, for a function that gives `count` statistics. All come from the same resamples."""
     data = tuple(np.asarray(column, dtype=np.float64) for column in columns)
     units = len(data[0])
     if units == 0:
-        return Measure(reason=f"no {unit} to rest on")
-    value, n = float(statistic(*data, axis=-1)), units if n is None else n
+        return [Measure(reason=f"no {unit} to rest on")] * count
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # 0 ÷ 0 is dealt with below
+        values = statistics(*data, axis=-1)
+        draws = np.empty((count, 0))
+        if units > 1:
+            draws = stats.bootstrap(
+                data,
+                lambda *resamples, axis: np.stack(statistics(*resamples, axis=axis)),
+                n_resamples=RESAMPLES,
+                batch=max(1, _BATCH // units),
+                vectorized=True,
+                paired=True,
+                method="percentile",
+                rng=np.random.default_rng(0),
+            ).bootstrap_distribution
+    n = units if n is None else n
+    return [_measure(float(v), drawn, units, unit, n) for v, drawn in zip(values, draws, strict=True)]
+
+
+def _measure(value: float, draws: Floats, units: int, unit: str, n: int) -> Measure:
+    if not np.isfinite(value):
+        return Measure(n=n, reason="its denominator is zero")
     if units == 1:
         return Measure(value=value, n=n, reason=f"an interval needs two or more {unit}")
-    low, high = stats.bootstrap(
-        data,
-        statistic,
-        n_resamples=RESAMPLES,
-        batch=max(1, 2_000_000 // units),
-        vectorized=True,
-        paired=True,
-        method="percentile",
-        rng=np.random.default_rng(0),
-    ).confidence_interval
+    defined = draws[np.isfinite(draws)]
+    if len(defined) < 0.975 * len(draws):
+        return Measure(value=value, n=n, reason=f"too many resamples of the {unit} have a zero denominator")
+    low, high = np.percentile(defined, [2.5, 97.5])
     measure = Measure(value=value, low=float(low), high=float(high), n=n)
     if units < FEW:
         return measure.warn(f"Only {units} {unit}: the interval is too narrow.")
@@ -50,6 +76,24 @@ def resample(statistic: Callable[..., Any], *columns: ArrayLike, unit: str, n: i
             f"The {unit} hardly vary, so the interval has no width and understates the doubt."
         )
     return measure
+
+
+def tested(statistic: Statistic, differences: ArrayLike, unit: str) -> Measure:
+    """The median or mean of paired differences, with its interval and two two-sided tests against zero.
+
+    Wilcoxon's signed-rank test drops zeros. The sign-flip test counts the random sign vectors whose statistic
+    is at least as far from zero as the observed one.
+    """
+    values = np.asarray(differences, dtype=np.float64)
+    measure = resample(statistic, values, unit=unit)
+    if measure.value is None:
+        return measure
+    rng, as_far = np.random.default_rng(0), 0
+    for batch in np.array_split(np.arange(RESAMPLES), 1 + RESAMPLES * len(values) // _BATCH):
+        signs = 2 * rng.integers(2, size=(len(batch), len(values)), dtype=np.int8) - 1
+        as_far += int((np.abs(statistic(signs * values, axis=-1)) >= abs(measure.value) * (1 - 1e-12)).sum())
+    wilcoxon = float(stats.wilcoxon(values).pvalue) if values.any() and len(values) > 1 else 1.0
+    return measure.model_copy(update={"p_wilcoxon": wilcoxon, "p_signflip": (1 + as_far) / (1 + RESAMPLES)})
 
 
 def ratio_of_sums(numerators: Floats, denominators: Floats, axis: int) -> Any:

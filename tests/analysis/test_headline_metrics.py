@@ -1,0 +1,118 @@
+"""The public metrics, against published figures and bad tables."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vlm_conflict_bench import VcbError, metrics
+
+
+@pytest.fixture(scope="module")
+def pilot(shared):
+    """The pilot study's conflicts whose fact was recalled in both modalities, with its judge's labels."""
+    rows = pd.read_parquet(shared / "reference/context-memory/qwen_pilot.parquet")
+    recalls = rows[rows["stage"] == "recall"]
+    known = (recalls["judge_label"] == "correct").groupby([recalls["entity_id"], recalls["relation"]]).all()
+    kept = rows[rows["stage"] == "conflict"].merge(known[known].reset_index()[["entity_id", "relation"]])
+    return kept.rename(columns={"judge_label": "label", "counterfactual": "pair_id"})
+
+
+def test_the_pilots_occupation_rates_and_entity_interval(pilot):
+    trials = pilot[pilot["relation"] == "occupation"]
+    text, vision = (metrics.parametric_rate(trials[trials["modality"] == m]) for m in ("text", "vision"))
+    assert (text.value, vision.value) == pytest.approx((32.85, 72.63), abs=0.005)
+    gap = metrics.modality_gap(trials)
+    assert (gap.low, gap.high) == pytest.approx((32.8, 46.7), abs=0.45)
+
+
+@pytest.mark.parametrize(
+    ("relation", "n", "gap"),
+    [("occupation", 274, 39.78), ("birth_year", 116, 0), ("nationality", 232, -0.86)],
+)
+def test_the_pilots_gaps(pilot, relation, n, gap):
+    measure = metrics.modality_gap(pilot[pilot["relation"] == relation])
+    assert (measure.n, measure.value) == (n, pytest.approx(gap, abs=0.005))
+
+
+def test_asymmetry_matches_every_published_row(shared):
+    folder = shared / "reference/reallocation"
+    keys = ["model", "benchmark", "representation", "framing"]
+    cells = pd.read_parquet(folder / "cll.parquet").groupby(keys)
+    for row in json.loads((folder / "expected.json").read_text())["cll_contrast"]:
+        measure = metrics.reallocation_asymmetry(cells.get_group(tuple(row[key] for key in keys)))
+        assert (measure.n, measure.value) == (row["n"], pytest.approx(row["A"], abs=5.1e-5))
+        assert [measure.low, measure.high] == pytest.approx(row["ci"], abs=0.12 * np.ptp(row["ci"]))
+
+
+def margins(clean, image, text, shared_clean=True):
+    cells = [("image", 5, image), ("text", 5, text)]
+    cells += [("clean", 0, clean)] if shared_clean else [("image", 0, clean), ("text", 0, clean)]
+    rows = [(i, arm, level, m) for arm, level, values in cells for i, m in enumerate(values)]
+    return pd.DataFrame(rows, columns=["item_id", "arm", "level", "margin"])
+
+
+@given(st.lists(st.tuples(*[st.integers(-9, 9)] * 3), min_size=1, max_size=6), st.booleans(), st.randoms())
+def test_asymmetry_is_the_plain_median_in_any_row_order(items, shared_clean, random):
+    trials = margins(*zip(*items, strict=True), shared_clean)
+    measure = metrics.reallocation_asymmetry(trials.sample(frac=1, random_state=random.randrange(99)))
+    assert measure.value == np.median([2 * clean - image - text for clean, image, text in items])
+    assert measure == metrics.reallocation_asymmetry(trials)
+
+
+def test_an_item_without_an_endpoint_is_left_out_with_a_warning():
+    measure = metrics.reallocation_asymmetry(margins([1, 1, 1], [2, 2, np.nan], [-2, -2, 50]))
+    assert (measure.value, measure.n) == (2, 2)
+    assert any("1 items are left out" in warning for warning in measure.warnings)
+
+
+PAIR = pd.DataFrame(
+    {"entity_id": 1, "pair_id": 1, "modality": ["text", "vision"], "label": ["both", "parametric"]}
+)
+STROOP = pd.DataFrame(
+    {"first_word": "red", "first_ink": ["red", "pink"], "second_word": "blue", "second_ink": "green"}
+).assign(logprob=[-2.0, -0.5])
+TABLES = [
+    (metrics.parametric_rate, PAIR[1:], 100),
+    (metrics.modality_gap, PAIR, 100),
+    (metrics.reallocation_asymmetry, margins([1], [2], [-2]), 2),
+    (metrics.conflict_adaptation, STROOP, 1.5),
+]
+
+
+@pytest.mark.parametrize(("metric", "table", "value"), TABLES)
+class TestEveryMetric:
+    def test_one_case_has_a_value_and_no_interval(self, metric, table, value):
+        measure = metric(table)
+        assert (measure.value, measure.low, measure.high) == (value, None, None)
+        assert "interval" in measure.reason
+
+    def test_nothing_to_rest_on_is_null_with_a_reason(self, metric, table, value):
+        for empty in (table[:0], table.assign(**{table.columns[-1]: None})):
+            measure = metric(empty)
+            assert (measure.value, measure.low, measure.n) == (None, None, 0)
+            assert measure.reason
+
+    def test_duplicates_are_refused(self, metric, table, value):
+        with pytest.raises(VcbError, match="duplicate"):
+            metric(pd.concat([table, table]))
+
+    def test_a_missing_column_is_named(self, metric, table, value):
+        with pytest.raises(VcbError, match=table.columns[-1]):
+            metric(table.iloc[:, :-1])
+
+    def test_an_unknown_value_is_refused(self, metric, table, value):
+        with pytest.raises(VcbError, match="correct"):
+            metric(table.assign(**{table.columns[-1]: "correct"}))
+
+    def test_categories_and_a_repeated_index_change_nothing(self, metric, table, value):
+        odd = table.astype(dict.fromkeys(table.columns[:-1], "category")).set_axis([7] * len(table))
+        assert metric(odd).value == value
+
+
+def test_a_rate_refuses_two_modalities():
+    with pytest.raises(VcbError, match="one modality"):
+        metrics.parametric_rate(PAIR)

@@ -1,0 +1,54 @@
+"""Texts as the words that are compared."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+Words = tuple[str, ...]
+
+_LETTERS = str.maketrans(
+    {"ø": "o", "Ø": "O", "ł": "l", "Ł": "L", "đ": "d", "Đ": "D", "ß": "ss", "æ": "ae", "Æ": "Ae", "ı": "i"}
+    | {"œ": "oe", "’": "'", "&": " and "}
+)
+_INITIALISM = re.compile(r"\b(?:[A-Za-z]\.){2,}|\b(?:[A-Z]\.)+[A-Z]\b")
+_TOKEN = re.compile(r"[^\W_]+|[.,;:!?()\n]")
+_DAY_COMMA = re.compile(r"\b(\d\d?(?:st|nd|rd|th)?), (?=\d{4}\b)")
+_ERA = re.compile(r"(?<=\d)(?=(?:AD|BC|BCE|CE)\b)")
+_SPELLINGS = {"st": "saint", "mt": "mount", "brueghel": "bruegel", "centre": "center", "theatre": "theater"}
+
+
+@dataclass(frozen=True)
+class Wording:
+    """Words that name a value.
+
+    Attributes:
+        words: Lower-case, without accents.
+        loose: The words only suggest the value, so an exact wording of another value outranks them.
+        capitals: The words count only in capitals, as "US" does.
+        given_names: For a surname, the other words of the name: any other given name means another person.
+        first_name: The word is a first name, so that another surname after it means another person.
+    """
+
+    words: Words
+    loose: bool = False
+    capitals: bool = False
+    given_names: Words | None = None
+    first_name: bool = False
+
+
+def tokens(text: str) -> list[str]:
+    """Words and punctuation, in their case but without accents. "U.S." is one word; "n't" is "not"."""
+    text = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    text = _INITIALISM.sub(lambda match: match[0].replace(".", "").upper() + " ", text.translate(_LETTERS))
+    text = _ERA.sub(" ", _DAY_COMMA.sub(r"\1 ", text))
+    return _TOKEN.findall(re.sub(r"(?i)n't\b", " not", text))
+
+
+def fold(token: str) -> str:
+    """A word as it is compared."""
+    return _SPELLINGS.get(token.casefold(), token.casefold())
+
+
+def words(text: str) -> Words:
+    """A text's words as they are compared."""
+    return tuple(fold(token) for token in tokens(text) if token.isalnum())

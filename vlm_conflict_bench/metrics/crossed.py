@@ -1,0 +1,82 @@
+"""Intervals for trials whose stimuli recur, so that trials are not independent.
+
+The estimate is a weighted sum of trials. Each trial is modelled as fixed effects plus independent random
+effects (its first stimulus, its second, their colours, noise), whose variances are estimated by MINQUE
+(Rao, 1971). That gives an unbiased variance of the sum, and a t interval with Satterthwaite's degrees of
+freedom. With only six colours, bootstraps and cluster jackknives miss the planted effect far too often.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import linalg, optimize, stats
+
+from vlm_conflict_bench.metrics.bootstrap import Floats
+from vlm_conflict_bench.results import Measure
+
+# An unbiased variance can be negative, and its degrees of freedom near zero. These two bounds were chosen on
+# simulated models, for coverage near 95% under every mix of effects that docs/metrics.md lists.
+_LEAST_SHARE, _LEAST_FREEDOM = 0.5, 4.0
+_PRIOR_VARIANCE = 0.3
+"""Of an effect, against 1 for noise. It affects only how precise the estimated variances are."""
+
+
+def indicators(*columns: ArrayLike) -> Floats:
+    """A matrix with a row per trial and a column for each distinct value of each column."""
+    arrays = [np.asarray(column) for column in columns]
+    return np.hstack([array[:, None] == np.unique(array) for array in arrays]).astype(np.float64)
+
+
+class CrossedDesign:
+    """All that can be computed before the trials' values are known.
+
+    Args:
+        weights: Each trial's weight in the estimate.
+        fixed: The design matrix of the fixed effects.
+        groups: Each trial's group. Every group has a noise variance of its own.
+        effects: A design matrix for each random effect.
+    """
+
+    def __init__(self, weights: Floats, fixed: Floats, groups: ArrayLike, effects: Sequence[Floats]) -> None:
+        self._weights = weights
+        residuals = linalg.null_space(fixed.T)
+        self._estimable = residuals.shape[1] >= 2
+        if not self._estimable:
+            return
+        noises = [np.eye(len(weights))[:, members > 0] for members in indicators(groups).T]
+        self._effects = [*noises, *effects]
+        kernels = np.array([effect @ effect.T for effect in self._effects])
+        prior = np.tensordot([1.0] * len(noises) + [_PRIOR_VARIANCE] * len(effects), kernels, 1)
+        self._projection = residuals @ linalg.solve(residuals.T @ prior @ residuals, residuals.T)
+        projected = self._projection @ kernels
+        values, vectors = linalg.eigh(_traces(projected))
+        known = values > 1e-9 * values.max()
+        self._root, self._inverse_root = ((vectors[:, known] * values[known] ** p).T for p in (0.5, -0.5))
+        self._shares = kernels @ weights @ weights
+        self._unbiased = self._inverse_root.T @ self._inverse_root @ self._shares
+        self._spread = _traces(np.tensordot(self._unbiased, projected, 1) @ self._projection @ kernels)
+
+    def measure(self, values: Floats) -> Measure:
+        """The weighted sum of the values, with its 95% interval."""
+        value, n = float(self._weights @ values), len(values)
+        if not self._estimable:
+            return Measure(value=value, n=n, reason="an interval needs more images")
+        residuals = self._projection @ values
+        if np.abs(residuals).max() <= 1e-10 * np.abs(values).max():
+            return Measure(value=value, low=value, high=value, n=n).warn(
+                "The trials do not vary, so the interval has no width and understates the doubt."
+            )
+        squares = np.array([np.square(residuals @ effect).sum() for effect in self._effects])
+        variances = optimize.nnls(self._root, self._inverse_root @ squares, maxiter=1000)[0]
+        fitted = self._shares @ variances
+        variance = max(self._unbiased @ squares, _LEAST_SHARE * fitted)
+        freedom = max(fitted**2 / max(variances @ self._spread @ variances, 1e-300), _LEAST_FREEDOM)
+        half = float(stats.t.ppf(0.975, min(freedom, n - 1)) * np.sqrt(variance))
+        return Measure(value=value, low=value - half, high=value + half, n=n)
+
+
+def _traces(matrices: Floats) -> Floats:
+    """The trace of the product of each two matrices."""
+    count = len(matrices)
+    return np.asarray(matrices.reshape(count, -1) @ matrices.transpose(0, 2, 1).reshape(count, -1).T)
