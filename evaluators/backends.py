@@ -1,13 +1,38 @@
-"""Choosing an engine."""
+"""Choosing an engine: one of ours, or one that another package adds through an entry point."""
+
+from importlib.metadata import EntryPoint, entry_points
 
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.engine import Engine, EngineOptions
 
+GROUP = "vlm_conflict_bench.engines"
+_OURS = {
+    "transformers": "transformers_engine:TransformersEngine",
+    "vllm": "vllm_engine:VllmEngine",
+    "openai": "openai_engine:OpenAIEngine",
+}
+
 
 def make_engine(backend: str, options: EngineOptions) -> Engine:
-    """The engine of this name, not yet started."""
-    if backend not in ("auto", "transformers"):
-        raise VcbError(f"Unknown backend {backend!r}: choose from auto, transformers.")
-    from vlm_conflict_bench.evaluators.transformers_engine import TransformersEngine
+    """The engine of this name, not yet started. With "auto", its first note says which was taken and why."""
+    reason = None
+    if backend == "auto":
+        backend, reason = _choose(options)
+    known = {point.name: point for point in entry_points(group=GROUP)}
+    known |= {name: EntryPoint(name, f"{__package__}.{path}", GROUP) for name, path in _OURS.items()}
+    if backend not in known:
+        raise VcbError(f"Unknown backend {backend!r}: choose from auto, {', '.join(sorted(known))}.")
+    engine: Engine = known[backend].load()(options)
+    if reason:
+        engine.notes.insert(0, f"Using the {backend} engine, as {reason}.")
+    return engine
 
-    return TransformersEngine(options)
+
+def _choose(options: EngineOptions) -> tuple[str, str]:
+    if options.base_url:
+        return "openai", "--base-url is given"
+    from vlm_conflict_bench.evaluators.vllm_engine import why_not_vllm
+
+    if reason := why_not_vllm(options):
+        return "transformers", reason
+    return "vllm", "there is a GPU and vLLM supports the model"

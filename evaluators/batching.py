@@ -12,8 +12,8 @@ T = TypeVar("T")
 
 def by_picture(requests: Iterable[Request]) -> Iterator[list[Request]]:
     """Runs of requests that show the same pictures. One that shows none stands alone."""
-    for pictures, run in groupby(requests, key=lambda request: request.prompt.pictures):
-        yield from [list(run)] if pictures else ([request] for request in run)
+    for _, run in groupby(requests, key=lambda request: request.prompt.pictures or request):
+        yield list(run)
 
 
 def ahead(items: Iterator[T]) -> Iterator[T]:

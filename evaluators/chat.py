@@ -4,9 +4,8 @@ Templates trim text, move images to the front, and drop or refuse system turns. 
 in place of our texts, its output is checked, and the texts are then put where the markers stand.
 """
 
-import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -100,8 +99,8 @@ class Chat:
         if without is None or with_one is None or self.image_token not in with_one:
             return self.image_token + "\n"
         head, _, tail = with_one.partition(self.image_token)
-        start = len(os.path.commonprefix([head, without]))
-        end = len(os.path.commonprefix([tail[::-1], without[start:][::-1]]))
+        start = shared_prefix(head, without)
+        end = shared_prefix(tail[::-1], without[start:][::-1])
         return head[start:] + self.image_token + tail[: len(tail) - end]
 
     def _attempt(self, messages: list[Message], generation_prompt: bool) -> str | None:
@@ -131,6 +130,13 @@ def system_in_user_turn(prompt: Prompt) -> Prompt:
 def opens_reasoning(text: str) -> bool:
     """Whether a rendered prompt ends in a `<think>` that the template opened."""
     return text.removesuffix(_ANSWER).rstrip().endswith("<think>")
+
+
+def shared_prefix(one: Sequence[object], other: Sequence[object]) -> int:
+    """The number of leading items that two sequences have in common."""
+    return next(
+        (i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other))
+    )
 
 
 def _as_parts(text: str) -> list[Message]:

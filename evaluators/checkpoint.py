@@ -56,17 +56,27 @@ class Checkpoint:
         return {"revision": None if self.local else self.revision, "trust_remote_code": self.trusted}
 
     @property
-    def stored_dtype(self) -> str:
-        """The type in which the weights were saved."""
-        sections = (self.config, self.config.get("text_config") or {})
-        return next((s[key] for s in sections for key in ("dtype", "torch_dtype") if s.get(key)), "float32")
+    def half_dtype(self) -> str:
+        """The 16-bit type in which the weights were saved, or else bfloat16."""
+        return (
+            "float16" if (self._setting("dtype") or self._setting("torch_dtype")) == "float16" else "bfloat16"
+        )
 
-    def require_vision(self) -> None:
-        """Refuse a model that cannot see."""
-        marks = ("vision", "visual", "image", "img")
+    @property
+    def context(self) -> int | None:
+        """How many tokens the model takes, if it says."""
+        length: int | None = self._setting("max_position_embeddings")
+        return length
+
+    @property
+    def sees(self) -> bool:
+        """Whether the model takes pictures."""
         keys = [*self.config, *(self.config.get("thinker_config") or {})]
-        if not any(mark in key for key in keys for mark in marks):
-            raise VcbError(f"{self.name} is a text-only model, and every task here shows pictures.")
+        return any(mark in key for key in keys for mark in ("vision", "visual", "image", "img"))
+
+    def _setting(self, key: str) -> Any:
+        sections = [self.config.get(name) or {} for name in ("text_config", "llm_config")] + [self.config]
+        return next((section[key] for section in sections if section.get(key)), None)
 
     def require_trust(self) -> None:
         """Refuse to go on with a checkpoint that brings its own code, unless the user allowed it."""

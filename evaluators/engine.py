@@ -1,6 +1,7 @@
 """The interface between the runner and a model."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -35,6 +36,10 @@ class EngineOptions:
     base_url: str | None = None
     text_only: bool = False
 
+    def __post_init__(self) -> None:
+        if self.dtype not in DTYPES:
+            raise VcbError(f"Unknown dtype {self.dtype!r}: choose from {', '.join(DTYPES)}.")
+
     def parse_engine_args(self, schema: type[S]) -> S:
         """`engine_args`, checked against an engine's model of them."""
         try:
@@ -55,6 +60,7 @@ class EngineInfo:
         can_score: Whether the engine takes `Score` requests.
         settings: Whatever else can change a reply. No secret and no setting that affects only speed.
         libraries: The installed packages whose versions are recorded.
+        temperature: None if the model can only sample in its own way.
     """
 
     name: str
@@ -64,6 +70,7 @@ class EngineInfo:
     can_score: bool
     settings: Mapping[str, Any] = field(default_factory=dict)
     libraries: tuple[str, ...] = ()
+    temperature: float | None = 0
 
 
 class Engine(ABC):
@@ -73,6 +80,7 @@ class Engine(ABC):
         pictures_at_hand: How many recent pictures the engine keeps encoded. A staged benchmark takes so many
             entities through all its stages at a time.
         notes: What the user should know of how the engine runs. The runner shows and records them.
+        usage: The tokens that an API has counted, by kind.
     """
 
     info: EngineInfo
@@ -81,6 +89,7 @@ class Engine(ABC):
     def __init__(self, options: EngineOptions) -> None:
         self.options = options
         self.notes: list[str] = []
+        self.usage: Counter[str] = Counter()
 
     def check(self, request: Request) -> None:  # noqa: B027
         """Raise `VcbError` if a request of this shape cannot reach the model as it is written."""

@@ -3,24 +3,22 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from vlm_conflict_bench.benchmarks import Design
-from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.builders.entity_table import read_text
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.backends import make_engine
-from vlm_conflict_bench.evaluators.engine import DTYPES, Engine, EngineOptions
-from vlm_conflict_bench.evaluators.planning import Plan, check_pictures, make_plan
-from vlm_conflict_bench.evaluators.runner import run_task
-from vlm_conflict_bench.progress import Bars, say
+from vlm_conflict_bench.evaluators.engine import Engine, EngineOptions
+from vlm_conflict_bench.evaluators.planning import Plan, Selection, check_pictures, make_plan
+from vlm_conflict_bench.evaluators.recording import record_run
+from vlm_conflict_bench.progress import say
 from vlm_conflict_bench.results import Results
-from vlm_conflict_bench.runs import Manifest, RunFolder
+from vlm_conflict_bench.runs import RunFolder
 from vlm_conflict_bench.scoring import score
 
-_LIBRARIES = ("vlm-conflict-bench", "pillow", "numpy", "scipy")
+_MAX_TEMPLATE_BYTES = 1_000_000
 
 
 def evaluate(
@@ -31,17 +29,24 @@ def evaluate(
     limit: int | None = None,
     out: str | Path | None = None,
     backend: str = "auto",
+    base_url: str | None = None,
     dtype: str = "auto",
     processor_args: Mapping[str, Any] | None = None,
     engine_args: Mapping[str, Any] | None = None,
-    entities: str | Path | None = None,
-    data: str | Path | Sequence[str | Path] = (),
     revision: str | None = None,
     chat_template: str | Path | None = None,
     trust_remote_code: bool = False,
     extra_tokens: int = 0,
+    entities: str | Path | None = None,
+    domains: str | Path | None = None,
+    data: str | Path | Sequence[str | Path] = (),
+    seed: int = 0,
+    size: int | None = None,
     controls: bool = False,
     variants: Sequence[str] = (),
+    replicas: int | None = None,
+    ray_address: str | None = None,
+    shard: tuple[int, int] | None = None,
 ) -> Results:
     """Run a model on tasks, or resume that run, and score it. The arguments are those of `vcb eval`.
 
@@ -50,97 +55,76 @@ def evaluate(
     Raises:
         VcbError: For anything that the user can mend, if possible before the model is loaded.
     """
-    if dtype not in DTYPES:
-        raise VcbError(f"Unknown dtype {dtype!r}: choose from {', '.join(DTYPES)}.")
-    options = EngineOptions(
-        model=str(model),
+    design = Design(controls=controls, variants=tuple(sorted(set(variants))))
+    selection = Selection(
+        tasks.split(",") if isinstance(tasks, str) else tasks, suite, limit, design, extra_tokens, shard
+    )
+    options = engine_options(
+        model,
+        chat_template,
         revision=revision,
         dtype=dtype,
         processor_args=dict(processor_args or {}),
-        chat_template=None if chat_template is None else read_text(Path(chat_template), 1_000_000),
-        trust_remote_code=trust_remote_code,
         engine_args=dict(engine_args or {}),
+        trust_remote_code=trust_remote_code,
+        base_url=base_url,
     )
-    folder = RunFolder(out or default_folder(str(model)))
-    design = Design(controls=controls, variants=tuple(sorted(set(variants))))
-    catalog = Catalog(entities, [data] if isinstance(data, str | Path) else data)
-    plan = make_plan(
-        catalog, tasks.split(",") if isinstance(tasks, str) else tasks, suite, limit, design, extra_tokens
-    )
-    with closing(make_engine(backend, options)) as engine:
+    data = [data] if isinstance(data, str | Path) else list(data)
+    plan = make_plan(selection, entities=entities, data=data, domains=domains, seed=seed, size=size)
+    return run_plan(plan, options, out, backend, replicas, ray_address)
+
+
+def engine_options(model: str | Path, chat_template: str | Path | None, **others: Any) -> EngineOptions:
+    """`EngineOptions`, with the chat template read from its file."""
+    template = None if chat_template is None else read_text(Path(chat_template), _MAX_TEMPLATE_BYTES)
+    return EngineOptions(str(model), chat_template=template, **others)
+
+
+def run_plan(
+    plan: Plan,
+    options: EngineOptions,
+    out: str | Path | None = None,
+    backend: str = "auto",
+    replicas: int | None = None,
+    ray_address: str | None = None,
+) -> Results:
+    """Check everything that can be checked quickly, run what the folder lacks, and score it."""
+    folder = RunFolder(out or _default_folder(options.model, plan.selection.shard))
+    with closing(_engine(backend, options, replicas, ray_address)) as engine:
         _check_prompts(plan, engine)
-        manifest = _manifest(plan, engine, limit, design, extra_tokens)
         with folder.locked():
-            _run(plan, engine, manifest, folder)
-            return score(folder.path)
+            record_run(plan, engine, folder)
+            results = score(folder.path)
+    say(f"The run is in {folder.path}.")
+    return results
 
 
-def default_folder(model: str) -> Path:
-    """Where a model's run goes when no folder is given."""
-    return Path("runs", re.sub(r"[^\w.-]+", "--", model).strip(".-") or "model")
+def _default_folder(model: str, shard: tuple[int, int] | None) -> Path:
+    name = re.sub(r"[^\w.-]+", "--", model).strip(".-") or "model"
+    return Path("runs", name if shard is None else f"{name}--shard-{shard[0]}-of-{shard[1]}")
+
+
+def _engine(backend: str, options: EngineOptions, replicas: int | None, ray_address: str | None) -> Engine:
+    if replicas is None and ray_address is None:
+        return make_engine(backend, options)
+    if replicas is None or replicas < 1:
+        raise VcbError("Say how many copies of the model Ray should run, with --replicas N.")
+    from vlm_conflict_bench.evaluators.ray_engine import RayEngine
+
+    return RayEngine(backend, options, replicas, ray_address)
 
 
 def _check_prompts(plan: Plan, engine: Engine) -> None:
+    """Try one request of each shape. Rows differ: only some have a second picture, say."""
     for task in plan.tasks:
         check_pictures(task.rows)
+        shapes = {
+            (type(request), request.prompt.system is None, *map(type, request.prompt.parts)): request
+            for trial in task.possible_trials()
+            for request in task.requests(trial, engine.info.can_score)
+        }
         try:
-            for trial in task.possible_trials(task.rows[:1]):
-                for request in task.requests(trial, engine.info.can_score):
-                    engine.check(request)
+            for request in shapes.values():
+                engine.check(request)
         except VcbError as error:
             raise VcbError(f"{task.task} cannot be run. {error}") from error
-
-
-def _manifest(plan: Plan, engine: Engine, limit: int | None, design: Design, extra_tokens: int) -> Manifest:
-    info = engine.info
-    return Manifest(
-        model=info.model,
-        revision=info.revision,
-        engine=info.name,
-        dtype=info.dtype,
-        engine_settings={"can_score": info.can_score, **info.settings},
-        processor=dict(engine.options.processor_args),
-        decoding={"temperature": 0, "repetition_penalty": 1.0, "extra_tokens": extra_tokens},
-        limit=limit,
-        design=design,
-        libraries={name: version(name) for name in _LIBRARIES + info.libraries},
-        datasets=plan.datasets,
-    )
-
-
-def _run(plan: Plan, engine: Engine, manifest: Manifest, folder: RunFolder) -> None:
-    stored = folder.check(manifest)
-    notes = list(plan.notes)
-    if stored is not None:
-        changed = [
-            f"{name} {now}" for name, now in manifest.libraries.items() if stored.libraries.get(name) != now
-        ]
-        notes += [f"The run was resumed with other libraries: {', '.join(changed)}."] if changed else []
-        manifest = stored
-    shown: set[str] = set()
-
-    def tell(save: bool = True) -> None:
-        for note in (note for note in notes + engine.notes if note not in shown):
-            say(note)
-            shown.add(note)
-        if save:
-            manifest.notes = list(dict.fromkeys(manifest.notes + notes + engine.notes))
-            folder.write_manifest(manifest)
-
-    tell(save=False)
-    log = folder.log(manifest)
-    open_tasks = [task for task in plan.tasks if len(log.finished(task.task)) < len(task.rows)]
-    if open_tasks:
-        engine.start(lambda: plan.requests(engine.info.can_score))
-    # Saved only now, so that settings under which the model does not load leave the folder free for others.
-    tell()
-    folder.tidy(log)
-    with Bars("trials") as bars, folder.appending() as append:
-        steps = [
-            bars.add(task.task, sum(1 for _ in task.possible_trials()), len(log.records(task.task)))
-            for task in open_tasks
-        ]
-        for task, advance in zip(open_tasks, steps, strict=True):
-            for record in run_task(task, engine, log.items[task.task], advance):
-                append(record)
-            tell()

@@ -11,6 +11,8 @@ from vlm_conflict_bench.requests import Prompt, Score
 # For the mean difference per token, in nats. Half precision is noisy, so there only gross faults show.
 TOLERANCE = {"float32": 1e-3, "float16": 0.1, "bfloat16": 0.35}
 
+UNCACHED_NOTE = "vLLM's cached scores are {gap:.3g} nats a token off its uncached ones, so the slower uncached ones are used."
+
 _CONTEXT = (
     "Read the following note with care, and then look at the picture. The note says that it rained all day. "
 )
@@ -36,6 +38,6 @@ def requests(text_only: bool = False) -> list[Score]:
 
 
 def difference(fast: Sequence[Sequence[float]], plain: Sequence[Sequence[float]]) -> float:
-    """The mean absolute difference between two sets of token log probabilities; infinite if any is not a number."""
-    gap = np.abs(np.concatenate(fast) - np.concatenate(plain)).mean()
-    return float(np.nan_to_num(gap, nan=np.inf))
+    """The largest mean absolute difference between a request's token log probabilities; infinite for a NaN."""
+    gaps = [np.abs(np.subtract(one, other)).mean() for one, other in zip(fast, plain, strict=True)]
+    return float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max())

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from vlm_conflict_bench.errors import VcbError
-from vlm_conflict_bench.evaluators.chat import Chat, opens_reasoning
+from vlm_conflict_bench.evaluators.chat import Chat, opens_reasoning, shared_prefix
 from vlm_conflict_bench.requests import Candidate, Reply, Request, Score
 
 Ids = tuple[int, ...]
@@ -112,11 +112,4 @@ def scored(request: Score, logprobs: Mapping[str, Sequence[float]]) -> Reply:
             name: Candidate(text=text, logprob=math.fsum(logprobs[name]), tokens=len(logprobs[name]))
             for name, text in request.candidates.items()
         }
-    )
-
-
-def shared_prefix(one: Sequence[object], other: Sequence[object]) -> int:
-    """The number of leading items that two sequences have in common."""
-    return next(
-        (i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other))
     )

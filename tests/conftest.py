@@ -12,6 +12,7 @@ os.environ.update(
     HF_UPDATE_DOWNLOAD_COUNTS="0",
     VLLM_NO_USAGE_STATS="1",
     VLLM_HOST_IP="127.0.0.1",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # keeps Ray on loopback
     RAY_USAGE_STATS_ENABLED="0",
 )
 

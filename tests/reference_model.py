@@ -1,7 +1,5 @@
 """The independent answer: whole forward passes through transformers, with none of our caching or batching."""
 
-import os
-
 import numpy as np
 import torch
 import transformers
@@ -38,7 +36,8 @@ class Reference:
         """The summed log probability of the tokens after those shared with the context, and their number."""
         whole = self.inputs(context + candidate, pictures)
         ids = whole["input_ids"][0].tolist()
-        given = len(os.path.commonprefix([ids, self.inputs(context, pictures)["input_ids"][0].tolist()]))
+        before = [*self.inputs(context, pictures)["input_ids"][0].tolist(), None]
+        given = next(i for i, token in enumerate(before) if token != ids[i])
         logprobs = self.model(**whole).logits[0].log_softmax(-1)
         return sum(logprobs[i - 1, ids[i]].item() for i in range(given, len(ids))), len(ids) - given
 

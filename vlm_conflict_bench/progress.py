@@ -60,8 +60,8 @@ class Bars:
             if not steps:
                 return
             now = time.monotonic()
-            # The state before this step is logged: the first step of a batch would overstate the time left.
-            if done and now - self._logged > _LOG_EVERY:
+            # A line shows the state after a whole batch: its first steps alone would overstate the time left.
+            if now - self._logged > _LOG_EVERY and (done > 500 or (done and now - self._last_step > 1)):
                 self._log(bar)
             began, done, self._last_step = began or self._last_step, done + steps, now
             left = total - completed - done

@@ -70,6 +70,9 @@ class Manifest(BaseModel):
         flat: dict[str, Any] = {"tasks": sorted(self.datasets)}
         for name, value in self.model_dump(mode="json", exclude=_NOT_SETTINGS).items():
             flat |= {f"{name}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {name: value}
+        # A suite has limits of its own. Shards of one run differ in their counts, so merging does not compare them.
+        if self.shard is None:
+            flat |= {f"the item count of {task}": len(data.item_ids) for task, data in self.datasets.items()}
         return flat | {f"the data of {task}": data.fingerprint[:16] for task, data in self.datasets.items()}
 
 

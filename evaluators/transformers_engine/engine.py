@@ -12,10 +12,9 @@ from pydantic import PositiveInt
 from vlm_conflict_bench.errors import VcbError, first_line
 from vlm_conflict_bench.evaluators import self_check
 from vlm_conflict_bench.evaluators.batching import ahead, by_picture
-from vlm_conflict_bench.evaluators.chat import SYSTEM_NOTE
 from vlm_conflict_bench.evaluators.checkpoint import Checkpoint
-from vlm_conflict_bench.evaluators.engine import Engine, EngineInfo, EngineOptions, Workload
-from vlm_conflict_bench.evaluators.processor import check_processor_args, load_processor, make_tokeniser
+from vlm_conflict_bench.evaluators.engine import EngineOptions, Workload
+from vlm_conflict_bench.evaluators.local import LocalEngine
 from vlm_conflict_bench.evaluators.tokens import Branch, scored
 from vlm_conflict_bench.evaluators.transformers_engine.fast import GENERATED, FastPath
 from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job, Outcome, Preparer
@@ -34,62 +33,30 @@ class Arguments(Frozen):
     fast: bool = True
 
 
-class TransformersEngine(Engine):
+class TransformersEngine(LocalEngine):
     """Greedy generation and candidate scores from a model in this process."""
 
+    name = "transformers"
+    libraries = ("torch", "torchvision", "transformers")
+
     def __init__(self, options: EngineOptions) -> None:
-        super().__init__(options)
         self._arguments = options.parse_engine_args(Arguments)
-        self._checkpoint = checkpoint = Checkpoint(options)
-        if not options.text_only:
-            checkpoint.require_vision()
-        self._config, self._loader = _load_config(checkpoint, options.text_only)
-        self.processor = load_processor(checkpoint)
-        check_processor_args(self.processor, options.processor_args)
-        image_token = getattr(self.processor, "image_token", None) or ""
-        if not image_token and not options.text_only:
-            raise VcbError(f"The processor of {options.model} names no image token: try --backend vllm.")
-        self.tokeniser, settings = make_tokeniser(checkpoint, self.processor, options, str(image_token))
-        context = getattr(self._config.get_text_config(), "max_position_embeddings", None)
-        self.prepare = Preparer(
-            self.processor, options.processor_args, self.tokeniser, self.pictures_at_hand, context
-        )
         self._device = self._arguments.device or ("auto" if torch.cuda.is_available() else "cpu")
         on_cpu = self._device == "cpu"
-        # Most CPUs are slower in half precision, and it is noisier.
-        dtype = options.dtype if options.dtype != "auto" else "float32" if on_cpu else checkpoint.stored_dtype
-        self.info = EngineInfo(
-            "transformers",
-            options.model,
-            checkpoint.revision,
-            dtype,
-            True,
-            settings,
-            ("torch", "torchvision", "transformers"),
+        super().__init__(options, {}, on_cpu)
+        self._loader = _loader(self.checkpoint, options.text_only)
+        self.prepare = Preparer(
+            self.processor,
+            options.processor_args,
+            self.tokeniser,
+            self.pictures_at_hand,
+            self.checkpoint.context,
         )
-        self.batch_size = self._arguments.batch_size or (48 if on_cpu else 128)
+        self.batch_size = self._arguments.batch_size or (96 if on_cpu else 128)
         self._tree_tokens = 1024 if on_cpu else 8192
+        self._short_of_memory = False
         self.model: Any = None
         self._path: FastPath | PlainPath | None = None
-
-    def check(self, request: Request) -> None:
-        self.tokeniser.chat.text(request.prompt, request.start if isinstance(request, Score) else None)
-        if (
-            request.prompt.system
-            and not self.tokeniser.chat.keeps_system_turn
-            and SYSTEM_NOTE not in self.notes
-        ):
-            self.notes.append(SYSTEM_NOTE)
-        if request.prompt.pictures and self.options.processor_args:
-            try:
-                self.prepare(Generate(request.prompt, 1))
-            except VcbError:
-                return  # a fault of this one request, which its record will show
-            except Exception as error:
-                cause = " ".join(str(error).split())
-                raise VcbError(
-                    f"The processor refuses {dict(self.options.processor_args)}: {cause}"
-                ) from error
 
     def start(self, workload: Workload) -> None:
         self.model = self._load_model()
@@ -126,7 +93,7 @@ class TransformersEngine(Engine):
         torch.cuda.empty_cache()
 
     def _load_model(self) -> Any:
-        checkpoint = self._checkpoint
+        checkpoint = self.checkpoint
         try:
             model, report = self._loader.from_pretrained(
                 checkpoint.name,
@@ -148,13 +115,14 @@ class TransformersEngine(Engine):
         scoring = self_check.requests(self.options.text_only)
         jobs = [self.prepare(r) for r in (*scoring, *(Generate(r.prompt, 4) for r in scoring[-2:]))]
         ours, theirs = [], []
-        for job, outcome in zip(jobs, fast.run(jobs), strict=True):
+        for number, (job, outcome) in enumerate(zip(jobs, fast.run(jobs), strict=True)):
             generated = {GENERATED: Branch(0, tuple(outcome.tokens), len(outcome.tokens))}
             name, branch = list((job.tokenised.branches or generated).items())[-1]
             ours.append(outcome.logprobs[name])
-            with fast.embedder.features.under(job.stem.pictures if isinstance(job.request, Generate) else ()):
+            # Encoding is slow, so only the second picture is encoded afresh: enough to show a mix-up.
+            with fast.embedder.features.under(() if number == 1 else job.stem.pictures):
                 theirs.append(plain.logprobs(job.stem, branch))
-        return max(self_check.difference([a], [b]) for a, b in zip(ours, theirs, strict=True))
+        return self_check.difference(ours, theirs)
 
     def _batches(self, requests: Iterable[Request]) -> Iterator[Batch]:
         """A batch ends only between pictures, so a resumed run forms the same batches as an unbroken one."""
@@ -174,18 +142,15 @@ class TransformersEngine(Engine):
             yield batch
 
     def _answer(self, jobs: Sequence[Job]) -> Iterator[tuple[Request, Reply]]:
-        assert self._path is not None, "start() comes before run()"
-        size = (
-            len(jobs)
-            if isinstance(self._path, FastPath) and len(jobs) < 2 * self.batch_size
-            else self.batch_size
-        )
+        """A batch may run over its size to end between pictures, unless memory has already run out."""
         while jobs:
-            size = size if isinstance(self._path, FastPath) else 1
-            batch, outcomes = jobs[:size], self._attempt(jobs[:size])
+            whole = not self._short_of_memory and len(jobs) < 2 * self.batch_size
+            batch = jobs[
+                : 1 if isinstance(self._path, PlainPath) else len(jobs) if whole else self.batch_size
+            ]
+            outcomes = self._attempt(batch)
             if outcomes is None and len(batch) > 1:
-                self.batch_size = size = len(batch) // 2
-                self._shrink(batch)
+                self._halve(batch)
                 continue
             for number, job in enumerate(batch):
                 failed = Reply(error=f"Memory ran out on one prompt of {len(job.stem.ids)} tokens.")
@@ -194,7 +159,7 @@ class TransformersEngine(Engine):
 
     def _attempt(self, jobs: Sequence[Job]) -> list[Outcome] | None:
         """None if memory ran out."""
-        assert self._path is not None
+        assert self._path is not None, "start() comes before run()"
         try:
             return self._path.run(jobs)
         except (MemoryError, RuntimeError) as error:
@@ -206,8 +171,9 @@ class TransformersEngine(Engine):
         torch.cuda.empty_cache()
         return None
 
-    def _shrink(self, batch: Sequence[Job]) -> None:
+    def _halve(self, batch: Sequence[Job]) -> None:
         assert isinstance(self._path, FastPath)
+        self.batch_size, self._short_of_memory = len(batch) // 2, True
         self._path.tree_tokens = max(self._path.tree_tokens // 2, len(batch[0].stem.ids))
         self.notes.append(f"Memory ran out, so the batch was halved to {self.batch_size} requests.")
 
@@ -219,13 +185,8 @@ class TransformersEngine(Engine):
         return self.tokeniser.generated(job.tokenised, outcome.tokens)
 
 
-def _load_config(checkpoint: Checkpoint, text_only: bool) -> tuple[Any, Any]:
-    """The model's configuration, and the class that loads its weights."""
-    if (
-        checkpoint.config.get("model_type") not in transformers.CONFIG_MAPPING
-        and "auto_map" in checkpoint.config
-    ):
-        checkpoint.require_trust()
+def _loader(checkpoint: Checkpoint, text_only: bool) -> Any:
+    """The class that loads the model."""
     try:
         config = transformers.AutoConfig.from_pretrained(
             checkpoint.folder, trust_remote_code=checkpoint.trusted
@@ -233,10 +194,8 @@ def _load_config(checkpoint: Checkpoint, text_only: bool) -> tuple[Any, Any]:
     except (OSError, ValueError, ImportError) as error:
         raise VcbError(f"transformers cannot read {checkpoint.name}: {first_line(error)}") from error
     remote = checkpoint.trusted and "AutoModelForImageTextToText" in checkpoint.config.get("auto_map", {})
-    if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not remote:
-        if text_only:
-            return config, transformers.AutoModelForCausalLM
-        raise VcbError(
-            f"transformers has no image-text-to-text model for {checkpoint.name}: try --backend vllm."
-        )
-    return config, transformers.AutoModelForImageTextToText
+    if remote or type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return transformers.AutoModelForImageTextToText
+    if text_only:
+        return transformers.AutoModelForCausalLM
+    raise VcbError(f"transformers has no image-text-to-text model for {checkpoint.name}: try --backend vllm.")

@@ -1,82 +1,144 @@
-"""`vcb eval`."""
+"""`vcb eval` and `vcb merge`."""
 
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from vlm_conflict_bench.cli.options import Entities, Limit, assignments
 from vlm_conflict_bench.cli.results import show
+from vlm_conflict_bench.errors import VcbError
 
+if TYPE_CHECKING:
+    from vlm_conflict_bench.evaluators.planning import Plan
 
 commands = typer.Typer()
+
+Text = str | None
+Texts = list[str] | None
 
 
 @commands.command("eval")
 def evaluate(
-    model: Annotated[str, Option(metavar="ID_OR_PATH", help="A Hub model or a folder.")],
-    suite: Annotated[str | None, Option(metavar="S", help="standard (the default) or quick.")] = None,
-    tasks: Annotated[str | None, Option(metavar="T,T", help="Datasets, or tasks as DATASET:CONFIG.")] = None,
+    model: Annotated[str, Option(metavar="ID_OR_PATH", help="A Hub model, a folder, or an API's model.")],
+    suite: Annotated[Text, Option(metavar="S", help="standard (the default) or quick.")] = None,
+    tasks: Annotated[Text, Option(metavar="T,T", help="Datasets, or tasks as DATASET:CONFIG.")] = None,
     limit: Limit = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="The run folder; by default runs/MODEL.")] = None,
-    backend: Annotated[str, Option(metavar="NAME", help="auto or transformers.")] = "auto",
+    backend: Annotated[str, Option(metavar="NAME", help="auto, vllm, transformers or openai.")] = "auto",
+    base_url: Annotated[
+        Text, Option(metavar="URL", help="An API's address; its key is OPENAI_API_KEY.")
+    ] = None,
     dtype: Annotated[str, Option(metavar="D", help="auto, float32, bfloat16 or float16.")] = "auto",
     processor_arg: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="An argument of the image processor. Repeatable.")
+        Texts, Option(metavar="KEY=VALUE", help="For the image processor. Repeatable.")
     ] = None,
-    engine_arg: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="An argument of the engine. Repeatable.")
-    ] = None,
-    entities: Entities = None,
-    data: Annotated[
-        list[str] | None, Option(metavar="DIR_OR_REPO", help="A dataset that `vcb build` wrote. Repeatable.")
-    ] = None,
-    revision: Annotated[str | None, Option(metavar="R", help="The model's branch, tag or commit.")] = None,
-    chat_template: Annotated[
-        Path | None, Option(metavar="FILE", help="A Jinja template to use in place of the model's.")
-    ] = None,
+    engine_arg: Annotated[Texts, Option(metavar="KEY=VALUE", help="For the engine. Repeatable.")] = None,
+    revision: Annotated[Text, Option(metavar="R", help="The model's branch, tag or commit.")] = None,
+    chat_template: Annotated[Path | None, Option(metavar="FILE", help="In place of the model's own.")] = None,
     trust_remote_code: Annotated[
-        bool, Option("--trust-remote-code", help="Let the model's repository run its own code.")
+        bool, Option("--trust-remote-code", help="Run the model's own code.")
     ] = False,
     extra_tokens: Annotated[
-        int,
-        Option(metavar="N", min=0, help="Add N tokens to every reply's limit, for models that reason first."),
+        int, Option(metavar="N", min=0, help="Raise each reply's limit, for reasoning.")
     ] = 0,
+    entities: Entities = None,
+    domains: Annotated[Path | None, Option(metavar="FILE", help="Your own domains for --entities.")] = None,
+    data: Annotated[Texts, Option(metavar="DIR_OR_REPO", help="What `vcb build` wrote. Repeatable.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="The seed of the generated configs.")] = 0,
+    size: Annotated[int | None, Option(metavar="N", help="The size of the generated configs.")] = None,
     controls: Annotated[
-        bool, Option("--controls", help="Add the trials that say whether a number means what it seems to.")
+        bool, Option("--controls", help="Add the trials that test the headline numbers.")
     ] = False,
     variants: Annotated[
-        str, Option(metavar="V,V", help="Add context-memory's interventions on the prompt.")
+        str, Option(metavar="V,V", help="Add interventions on context-memory's prompt.")
     ] = "",
+    replicas: Annotated[
+        int | None, Option(metavar="N", min=1, help="Run N copies of the model on Ray.")
+    ] = None,
+    ray_address: Annotated[Text, Option(metavar="HOST:PORT", help="A Ray cluster to join, or auto.")] = None,
+    shard: Annotated[
+        Text, Option(metavar="I/N", help="Run the Ith of N parts, from 1, for `vcb merge`.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Count requests and images; load no model.")] = False,
 ) -> None:
     """Run a model and print its results. The same command on the same --out resumes."""
+    from vlm_conflict_bench.benchmarks import Design
     from vlm_conflict_bench.evaluators import evaluation
+    from vlm_conflict_bench.evaluators.planning import Selection, make_plan
     from vlm_conflict_bench.progress import say
 
-    out = out or evaluation.default_folder(model)
+    design = Design(controls=controls, variants=tuple(sorted(set(_listed(variants)))))
+    selection = Selection(_listed(tasks), suite, limit, design, extra_tokens, _shard(shard))
+    options = evaluation.engine_options(
+        model,
+        chat_template,
+        revision=revision,
+        dtype=dtype,
+        processor_args=assignments(processor_arg, "--processor-arg"),
+        engine_args=assignments(engine_arg, "--engine-arg"),
+        trust_remote_code=trust_remote_code,
+        base_url=base_url,
+    )
+    plan = make_plan(selection, entities=entities, data=data or [], domains=domains, seed=seed, size=size)
+    if dry_run:
+        _show_sizes(plan)
+        return
     try:
-        results = evaluation.evaluate(
-            model,
-            tasks,
-            suite=suite,
-            limit=limit,
-            out=out,
-            backend=backend,
-            dtype=dtype,
-            processor_args=assignments(processor_arg, "--processor-arg"),
-            engine_args=assignments(engine_arg, "--engine-arg"),
-            entities=entities,
-            data=data or (),
-            revision=revision,
-            chat_template=chat_template,
-            trust_remote_code=trust_remote_code,
-            extra_tokens=extra_tokens,
-            controls=controls,
-            variants=[name.strip() for name in variants.split(",") if name.strip()],
-        )
+        results = evaluation.run_plan(plan, options, out, backend, replicas, ray_address)
     except KeyboardInterrupt:
         say("Interrupted: the same command resumes the run.")
         raise typer.Exit(130) from None
-    say(f"The run is in {out}.")
     show(results)
+
+
+@commands.command()
+def merge(
+    shards: Annotated[list[Path], Argument(metavar="RUN...", help="The folders of all the shards.")],
+    out: Annotated[Path, Option(metavar="RUN", help="A new folder for the whole run.")],
+) -> None:
+    """Join the shards of a run, and print its results."""
+    from vlm_conflict_bench import merging
+
+    show(merging.merge(shards, out))
+
+
+def _listed(names: str | None) -> list[str]:
+    return [name.strip() for name in (names or "").split(",") if name.strip()]
+
+
+def _shard(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(\d{1,6})/(\d{1,6})", text.strip())):
+        raise VcbError(f"--shard takes I/N, such as 1/4, not {text!r}.")
+    return int(match[1]), int(match[2])
+
+
+def _show_sizes(plan: "Plan") -> None:
+    from dataclasses import astuple
+
+    from rich.table import Column, Table
+
+    from vlm_conflict_bench.progress import console, say
+
+    for note in plan.notes:
+        say(note)
+    headings = ("Items", "Trials", "Generate", "Score", "Images")
+    table = Table(
+        Column("Task", overflow="fold"),
+        *(Column(h, justify="right", no_wrap=True) for h in headings),
+        box=None,
+    )
+    sizes = {task: astuple(size) for task, size in plan.sizes().items()}
+    total = tuple(map(sum, zip(*sizes.values(), strict=True)))
+    for task, counts in (sizes | {"total": total}).items():
+        table.add_row(task, *(f"{count:,}" for count in counts))
+    out = console(stderr=False)
+    out.print(table)
+    staged = any(task.benchmark.stages > 1 for task in plan.tasks)
+    out.print(f"{'At most ' * staged}{total[2] + total[3]:,} requests on {total[4]:,} images.")
+    if staged:
+        out.print("Context-memory asks only about what the model recognises and recalls.")

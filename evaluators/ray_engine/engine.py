@@ -1,0 +1,232 @@
+"""Deals requests to replicas by picture, and deals them again when a replica dies."""
+
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import count
+from typing import Any, TypeVar
+
+from PIL import Image
+
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.evaluators.batching import by_picture
+from vlm_conflict_bench.evaluators.engine import Engine, EngineOptions, Workload
+from vlm_conflict_bench.evaluators.ray_engine.cluster import connect
+from vlm_conflict_bench.evaluators.ray_engine.replica import Group, Replica
+from vlm_conflict_bench.pictures import Picture
+from vlm_conflict_bench.requests import Reply, Request
+
+R = TypeVar("R", bound=Request)
+MAX_DEATHS = 3
+"""Per replica, over a run. More mean a fault that a fresh replica will meet again."""
+
+
+@dataclass(eq=False)
+class _Worker:
+    """The driver's view of a replica. `call` is the one call to it that is under way."""
+
+    actor: Any
+    call: Any = None
+    ready: bool = False
+    unread: int = 0
+    todo: deque[list[Request]] = field(default_factory=deque)
+    sent: dict[int, Request] = field(default_factory=dict)
+
+    @property
+    def backlog(self) -> int:
+        return len(self.todo) + self.unread
+
+
+class RayEngine(Engine):
+    """Copies of one engine. Pictures travel with their requests, so the nodes need share no files but the model's.
+
+    Args:
+        backend: The engine that each replica runs.
+        options: Its options. A replica takes as many GPUs as its tensor and pipeline sizes need.
+        replicas: How many copies.
+        address: A cluster to join. Without it, a private one is started on this machine.
+    """
+
+    def __init__(
+        self, backend: str, options: EngineOptions, replicas: int, address: str | None = None
+    ) -> None:
+        super().__init__(options)
+        if backend == "openai" or options.base_url:
+            raise VcbError("An API needs no replicas: set --engine-arg concurrency=N instead.")
+        self._ray, self._connected = connect(address)
+        self._backend, self._numbers, self._deaths = backend, count(), 0
+        self._homes: OrderedDict[Picture, _Worker] = OrderedDict()
+        self._workload: Any = None
+        self.workers: list[_Worker] = []
+        try:
+            self._actor_class = self._ray.remote(**self._resources(replicas))(Replica)
+            self.workers += [_Worker(self._actor_class.remote()) for _ in range(replicas)]
+            described = self._get([worker.actor.open.remote(backend, options) for worker in self.workers])
+            self.info, self._depth, notes = described[0]
+            if any(info != self.info for info, _, _ in described):
+                raise VcbError("The nodes differ in their engine or their copy of the model.")
+        except BaseException:
+            self.close()
+            raise
+        self.pictures_at_hand = self._depth * replicas
+        self._note(notes)
+
+    def check(self, request: Request) -> None:
+        self._note(self._get(self.workers[0].actor.check.remote(_with_pictures(request, _outline))))
+
+    def start(self, workload: Workload) -> None:
+        outline = cache(_outline)
+        self._workload = self._ray.put([_with_pictures(request, outline) for request in workload()])
+        calls = [worker.actor.start.remote(self._workload) for worker in self.workers]
+        for worker, notes in zip(self.workers, self._get(calls), strict=True):
+            worker.ready = True
+            self._note(notes)
+
+    def run(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Reply]]:
+        groups = by_picture(requests)
+        orphans: deque[list[Request]] = deque()
+        for worker in self.workers:  # an earlier run may have been abandoned
+            worker.todo, worker.sent, worker.unread = deque(), {}, 0
+        with ThreadPoolExecutor(thread_name_prefix="vcb-pictures") as pool:
+            while True:
+                self._deal(orphans, groups)
+                if (
+                    not orphans
+                    and not any(w.todo or w.sent for w in self.workers)
+                    and any(w.ready for w in self.workers)
+                ):
+                    return
+                for worker in self.workers:
+                    if worker.call is None and (worker.todo or worker.sent):
+                        yield from self._send(worker, pool)
+                calls = {worker.call: worker for worker in self.workers if worker.call is not None}
+                for call in self._ray.wait(list(calls))[0]:
+                    yield from self._receive(calls[call], orphans)
+
+    def close(self) -> None:
+        for worker in self.workers:
+            with suppress(self._ray.exceptions.RayError):
+                self._ray.get(worker.actor.close.remote(), timeout=10)
+            self._ray.kill(worker.actor)
+        self.workers = []
+        if self._connected:
+            self._ray.shutdown()
+
+    def _resources(self, replicas: int) -> dict[str, float]:
+        cluster, arguments = self._ray.cluster_resources(), self.options.engine_args
+        gpus = arguments.get("tensor_parallel_size", 1) * arguments.get("pipeline_parallel_size", 1)
+        if "GPU" not in cluster or arguments.get("device") == "cpu":
+            gpus = 0
+        elif gpus * replicas > cluster["GPU"]:
+            raise VcbError(
+                f"{replicas} replicas need {gpus * replicas} GPUs, and Ray has {cluster['GPU']:.0f}."
+            )
+        # A share that every node can give, or a replica would wait for ever.
+        nodes = [
+            node["Resources"] for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")
+        ]
+        cpus = min(
+            8,
+            min(n["CPU"] * gpus / n["GPU"] if gpus and n.get("GPU") else n["CPU"] / replicas for n in nodes),
+        )
+        return {"num_gpus": gpus, "num_cpus": int(cpus)}
+
+    def _deal(self, orphans: deque[list[Request]], groups: Iterator[list[Request]]) -> None:
+        """Give every ready replica a backlog. A picture goes where it has been before, as its encoding is there."""
+        ready = [worker for worker in self.workers if worker.ready]
+        while ready and min(worker.backlog for worker in ready) < self._depth:
+            group = orphans.popleft() if orphans else next(groups, None)
+            if group is None:
+                return
+            worker = min(ready, key=lambda each: each.backlog)
+            for picture in group[0].prompt.pictures[-1:]:
+                home = self._homes.pop(picture, None)
+                worker = self._homes[picture] = home if home in ready else worker
+            worker.todo.append(group)
+            if len(self._homes) > 4 * self.pictures_at_hand:
+                self._homes.popitem(last=False)
+
+    def _send(self, worker: _Worker, pool: ThreadPoolExecutor) -> Iterator[tuple[Request, Reply]]:
+        groups = [
+            worker.todo.popleft() for _ in range(min(len(worker.todo), max(self._depth - worker.unread, 0)))
+        ]
+        parcel: list[Group] = []
+        for group, loading in [(group, pool.submit(_loaded, group)) for group in groups]:
+            try:
+                numbered = list(zip(self._numbers, loading.result(), strict=False))
+            except VcbError as error:
+                yield from ((request, Reply(error=str(error))) for request in group)
+                continue
+            worker.sent |= {number: request for (number, _), request in zip(numbered, group, strict=True)}
+            parcel.append(numbered)
+        worker.unread += len(parcel)
+        worker.call = worker.actor.exchange.remote(parcel)
+
+    def _receive(self, worker: _Worker, orphans: deque[list[Request]]) -> Iterator[tuple[Request, Reply]]:
+        call, worker.call = worker.call, None
+        try:
+            report = self._get(call, fatal=False)
+        except self._ray.exceptions.RayActorError:
+            orphans.extend([*by_picture(worker.sent.values()), *worker.todo])
+            self._replace(worker)
+            return
+        if not worker.ready:  # a replacement has loaded its model
+            worker.ready = True
+            return
+        worker.unread = report.unread
+        self._note(report.notes)
+        for number, reply in report.replies:
+            if number in worker.sent:
+                yield worker.sent.pop(number), reply
+
+    def _replace(self, dead: _Worker) -> None:
+        self._deaths += 1
+        if self._deaths > MAX_DEATHS * len(self.workers):
+            raise VcbError(f"Replicas died {self._deaths} times, perhaps for want of memory: see Ray's logs.")
+        self._note(["A replica died, and its requests were run again."])
+        self._ray.kill(dead.actor)
+        actor = self._actor_class.remote()
+        actor.open.remote(self._backend, self.options)
+        self.workers[self.workers.index(dead)] = _Worker(actor, call=actor.start.remote(self._workload))
+
+    def _get(self, calls: Any, fatal: bool = True) -> Any:
+        try:
+            return self._ray.get(calls)
+        except self._ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, VcbError):
+                raise error.cause from None
+            raise
+        except self._ray.exceptions.RayActorError as error:
+            if fatal:
+                raise VcbError(
+                    f"A replica died as it started: {' '.join(str(error).split())[-400:]}"
+                ) from error
+            raise
+
+    def _note(self, notes: Iterable[str]) -> None:
+        self.notes += [note for note in dict.fromkeys(notes) if note not in self.notes]
+
+
+def _with_pictures(request: R, change: Callable[[Picture], Picture]) -> R:
+    parts = tuple(part if isinstance(part, str) else change(part) for part in request.prompt.parts)
+    return replace(request, prompt=replace(request.prompt, parts=parts))
+
+
+def _outline(picture: Picture) -> Picture:
+    """A blank of the picture's size, which is all that checking and sizing need."""
+    size = picture.measure()
+    return Picture(f"blank-{size}", lambda: Image.new("RGB", size), lambda: size)
+
+
+def _loaded(group: Sequence[Request]) -> list[Request]:
+    """The requests with their pixels in hand, once for the group."""
+
+    @cache
+    def load(picture: Picture) -> Picture:
+        image = picture.load()
+        return Picture(picture.key, lambda: image, lambda: image.size)
+
+    return [_with_pictures(request, load) for request in group]

@@ -1,0 +1,94 @@
+"""Filling a run folder: its manifest, and the records that it still lacks."""
+
+from collections import Counter
+from importlib.metadata import version
+
+from vlm_conflict_bench.evaluators.engine import Engine
+from vlm_conflict_bench.evaluators.planning import Plan
+from vlm_conflict_bench.evaluators.runner import run_task
+from vlm_conflict_bench.progress import Bars, say
+from vlm_conflict_bench.runs import Manifest, RunFolder
+
+_LIBRARIES = ("vlm-conflict-bench", "pillow", "numpy", "scipy")
+
+
+def record_run(plan: Plan, engine: Engine, folder: RunFolder) -> None:
+    """Start or resume the run. The caller holds the folder's lock. With nothing to do, no model is loaded."""
+    manifest, notes = _manifest(plan, engine), list(plan.notes)
+    if (stored := folder.check(manifest)) is not None:
+        if changed := [
+            f"{name} {now}" for name, now in manifest.libraries.items() if stored.libraries.get(name) != now
+        ]:
+            notes.append(f"The run was resumed with other libraries: {', '.join(changed)}.")
+        manifest = stored.model_copy(update={"inputs": manifest.inputs})
+    used, shown = Counter(manifest.usage), 0
+
+    def tell() -> None:
+        nonlocal shown
+        for note in (notes + engine.notes)[shown:]:
+            say(note)
+            shown += 1
+
+    def save() -> None:
+        manifest.notes = list(dict.fromkeys(manifest.notes + notes + engine.notes))
+        manifest.usage = dict(used + engine.usage)
+        folder.write_manifest(manifest)
+
+    tell()
+    log = folder.log(manifest)
+    unfinished = [task for task in plan.tasks if len(log.finished(task.task)) < len(task.rows)]
+    if unfinished:
+        engine.start(lambda: plan.requests(engine.info.can_score))
+    tell()
+    save()  # only now, so that settings under which the model does not load leave the folder free for others
+    folder.tidy(log)
+    try:
+        with Bars("trials") as bars, folder.appending() as append:
+            totals = [sum(1 for _ in task.possible_trials()) for task in unfinished]
+            steps = [
+                bars.add(t.task, n, len(log.records(t.task))) for t, n in zip(unfinished, totals, strict=True)
+            ]
+            for task, advance in zip(unfinished, steps, strict=True):
+                for record in run_task(task, engine, log.items[task.task], advance):
+                    append(record)
+                    tell()
+                save()
+    finally:
+        tell()
+        save()
+        if manifest.usage:
+            say(
+                "Tokens used: "
+                + ", ".join(f"{n:,} {kind.removesuffix('_tokens')}" for kind, n in manifest.usage.items())
+                + "."
+            )
+
+
+def _manifest(plan: Plan, engine: Engine) -> Manifest:
+    info, selection = engine.info, plan.selection
+    return Manifest(
+        model=info.model,
+        revision=info.revision,
+        engine=info.name,
+        dtype=info.dtype,
+        engine_settings={"can_score": info.can_score, **info.settings},
+        processor=dict(engine.options.processor_args),
+        decoding={
+            "temperature": info.temperature,
+            "repetition_penalty": 1.0,
+            "extra_tokens": selection.extra_tokens,
+        },
+        limit=selection.limit,
+        design=selection.design,
+        libraries={name: _version(name) for name in _LIBRARIES + info.libraries},
+        inputs=plan.inputs,
+        shard=selection.shard,
+        datasets=plan.datasets,
+    )
+
+
+def _version(library: str) -> str:
+    try:
+        return version(library)
+    except ModuleNotFoundError:  # a Ray driver need not have what its replicas run
+        return "unknown"

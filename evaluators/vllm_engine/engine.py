@@ -1,0 +1,185 @@
+"""Starts vLLM with settings that fit the run, and checks its cached scores."""
+
+import dataclasses
+import gc
+import os
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
+from itertools import chain
+from typing import Any
+
+from PIL import Image
+
+from vlm_conflict_bench.errors import VcbError, first_line
+from vlm_conflict_bench.evaluators import self_check
+from vlm_conflict_bench.evaluators.checkpoint import Checkpoint
+from vlm_conflict_bench.evaluators.engine import EngineOptions, Workload
+from vlm_conflict_bench.evaluators.local import LocalEngine
+from vlm_conflict_bench.evaluators.vllm_engine.queueing import Queue
+from vlm_conflict_bench.evaluators.vllm_engine.sizing import Size, room_for
+from vlm_conflict_bench.requests import Reply, Request
+
+# Engine arguments that the run sets itself, and why.
+_RESERVED = {
+    "model": "use --model",
+    "revision": "use --revision",
+    "dtype": "use --dtype",
+    "trust_remote_code": "use --trust-remote-code",
+    "mm_processor_kwargs": "use --processor-arg",
+    "tokenizer": "prompts are tokenised with the model's own tokenizer",
+    "logprobs_mode": "the metrics are defined on raw log probabilities",
+    "hf_token": "use `hf auth login`",
+}
+# These change only where and how fast a run goes, so it may resume with others.
+_CAPACITY = frozenset(
+    {
+        "tensor_parallel_size",
+        "pipeline_parallel_size",
+        "distributed_executor_backend",
+        "gpu_memory_utilization",
+    }
+    | {"kv_cache_memory_bytes", "cpu_offload_gb", "max_model_len", "max_num_seqs", "max_num_batched_tokens"}
+    | {
+        "limit_mm_per_prompt",
+        "mm_processor_cache_gb",
+        "skip_mm_profiling",
+        "enforce_eager",
+        "block_size",
+        "download_dir",
+    }
+)
+_TOKENS_IF_UNKNOWN = 4096
+"""For a picture, when only vLLM has a processor for the model."""
+
+
+def _import_vllm() -> Any:
+    if find_spec("vllm") is None:
+        raise VcbError(
+            "vLLM is not installed: install this package with its extra, as `pip install '.[vllm]'`."
+        )
+    os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+    os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
+    import vllm
+
+    return vllm
+
+
+def why_not_vllm(options: EngineOptions) -> str | None:
+    """The reason not to choose vLLM for this model on this machine, if there is one."""
+    import torch
+
+    # Unlike `is_available`, this leaves CUDA untouched, as vLLM needs in order to fork.
+    if not torch.cuda.device_count():
+        return "there is no GPU"
+    if find_spec("vllm") is None:
+        return "vLLM is not installed"
+    architectures = Checkpoint(options).config.get("architectures") or ["this model"]
+    if not set(architectures) & set(_import_vllm().ModelRegistry.get_supported_archs()):
+        return f"vLLM does not support {architectures[0]}"
+    return None
+
+
+class VllmEngine(LocalEngine):
+    """Greedy generation and candidate scores, both from vLLM's prefix and encoder caches."""
+
+    name = "vllm"
+    libraries = ("vllm", "torch", "transformers")
+    pictures_at_hand = 128
+
+    def __init__(self, options: EngineOptions) -> None:
+        self._vllm = _import_vllm()
+        known = {field.name for field in dataclasses.fields(self._vllm.EngineArgs)}
+        for key in options.engine_args:
+            if key in _RESERVED:
+                raise VcbError(f"The engine argument {key} cannot be set: {_RESERVED[key]}.")
+            if key not in known:
+                raise VcbError(f"vLLM has no engine argument {key!r}.")
+        self.llm: Any = None
+        self.queue: Queue | None = None
+        super().__init__(
+            options, {key: value for key, value in options.engine_args.items() if key not in _CAPACITY}
+        )
+
+    def check(self, request: Request) -> None:
+        super().check(request)
+        if len(request.prompt.pictures) > 1 and "1" in self.tokeniser.chat.image_token:
+            raise VcbError(
+                "This model numbers its pictures, and prompts with several are not supported for it."
+            )
+
+    def start(self, workload: Workload) -> None:
+        arguments = self._arguments(workload)
+        if "distributed_executor_backend" not in arguments and "nnodes" not in arguments:
+            os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
+        try:
+            self.llm = self._vllm.LLM(self.checkpoint.name, **arguments)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise VcbError(
+                f"vLLM could not start {self.checkpoint.name}: {' '.join(str(error).split())[:500]}"
+            ) from error
+        self.queue = Queue(self.llm, self.tokeniser, depth=4 * arguments["max_num_seqs"])
+        gap = self._compare(self.queue)
+        self.queue.cached = gap <= self_check.TOLERANCE[str(self.info.dtype)]
+        if not self.queue.cached:
+            self.notes.append(self_check.UNCACHED_NOTE.format(gap=gap))
+
+    def run(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Reply]]:
+        assert self.queue is not None, "start() comes before run()"
+        for job in self.queue.run(requests):
+            yield job.request, self.queue.reply(job)
+
+    def close(self) -> None:
+        if self.llm is not None:
+            self.llm.llm_engine.engine_core.shutdown()
+            self.llm = self.queue = None
+            gc.collect()
+
+    def _unnamed_image_token(self) -> str:
+        """Models with code of their own, such as Phi-3.5 and InternVL2, have their placeholder only in vLLM."""
+        from vllm.config import ModelConfig
+
+        try:
+            config = ModelConfig(self.checkpoint.name, **self.checkpoint.loading)
+            model, _ = self._vllm.ModelRegistry.resolve_model_cls(config.architectures, config)
+            return str(model.get_placeholder_str("image", 1))
+        except (ValueError, AttributeError) as error:
+            raise VcbError(
+                f"vLLM cannot show pictures to {self.checkpoint.name}: {first_line(error)}"
+            ) from error
+
+    def _arguments(self, workload: Workload) -> dict[str, Any]:
+        requests = chain(workload(), self_check.requests(self.options.text_only))
+        room = room_for(requests, self.tokeniser.chat, self._picture_tokens)
+        arguments = {
+            **self.checkpoint.loading,
+            "dtype": self.info.dtype,
+            "generation_config": "vllm",  # not the checkpoint's sampling defaults
+            "enable_prefix_caching": True,
+            "max_model_len": min(room.tokens, self.checkpoint.context or room.tokens),
+            "max_num_seqs": 128,
+        }
+        if self.checkpoint.sees:
+            image = {"count": room.pictures, "width": room.size[0], "height": room.size[1]}
+            arguments["limit_mm_per_prompt"] = {"image": image, "video": 0, "audio": 0}
+            arguments["mm_processor_kwargs"] = dict(self.options.processor_args)
+        return arguments | dict(self.options.engine_args)
+
+    def _picture_tokens(self, size: Size) -> int:
+        if not hasattr(self.processor, "image_token"):
+            return _TOKENS_IF_UNKNOWN
+        text, blank = self.tokeniser.chat.image_token, Image.new("RGB", size)
+        return len(
+            self.processor(text=[text], images=[[blank]], **self.options.processor_args)["input_ids"][0]
+        )
+
+    def _compare(self, queue: Queue) -> float:
+        """How far the cached scores are from uncached `prompt_logprobs`."""
+        requests = self_check.requests(self.options.text_only)
+        both = []
+        for queue.cached in (True, False):
+            jobs = {job.request: job for job in queue.run(requests)}
+            if errors := [job.error for job in jobs.values() if job.error]:
+                raise VcbError(errors[0])
+            both.append([list(chain(*queue.logprobs(jobs[request]).values())) for request in requests])
+        return self_check.difference(*both)

@@ -1,0 +1,45 @@
+"""How much room a run's requests need, so that vLLM does not reserve a model's whole context and largest image."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from vlm_conflict_bench.evaluators.chat import Chat
+from vlm_conflict_bench.requests import Generate, Request
+
+Size = tuple[int, int]
+
+# Tiling can give a picture more tokens than a larger one of nearly its shape.
+_HEADROOM = 1.3
+
+
+@dataclass(frozen=True)
+class Room:
+    """The most tokens and pictures in one request, and a size that no picture exceeds."""
+
+    tokens: int
+    pictures: int
+    size: Size
+
+
+def room_for(requests: Iterable[Request], chat: Chat, picture_tokens: Callable[[Size], int]) -> Room:
+    """An upper bound. `picture_tokens` is asked only about the largest picture of each shape."""
+    text_tokens: dict[int, int] = {}
+    sizes: dict[str, Size] = {}
+    for request in requests:
+        if isinstance(request, Generate):
+            text, reply = chat.text(request.prompt), request.max_tokens
+        else:
+            text, reply = (
+                chat.text(request.prompt, request.start) + max(request.candidates.values(), key=len),
+                1,
+            )
+        pictures = request.prompt.pictures
+        # No token is shorter than a byte.
+        text_tokens[len(pictures)] = max(text_tokens.get(len(pictures), 0), len(text.encode()) + reply)
+        sizes.update({picture.key: picture.measure() for picture in pictures if picture.key not in sizes})
+    largest = {round(4 * math.log2(w / h)): (w, h) for w, h in sorted(set(sizes.values()), key=math.prod)}
+    per_picture = _HEADROOM * max(map(picture_tokens, largest.values()), default=0)
+    tokens = max(text + pictures * per_picture for pictures, text in text_tokens.items())
+    widths, heights = zip((1, 1), *sizes.values(), strict=True)
+    return Room(256 * math.ceil(tokens / 256), max(text_tokens), (max(widths), max(heights)))

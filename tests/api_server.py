@@ -1,0 +1,92 @@
+"""A chat completions server on loopback, whose reply depends only on the request's texts and pixels."""
+
+import base64
+import io
+import json
+import random
+import re
+import threading
+import time
+import zlib
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from PIL import Image
+
+KEY = "sk-test-0123456789abcdef"
+
+
+def completion(content, finish_reason="stop", **message):
+    choice = {"message": {"role": "assistant", "content": content, **message}, "finish_reason": finish_reason}
+    return 200, {"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 3}}
+
+
+def refusal(message, status=400, **fields):
+    return status, {"error": {"message": message, **fields}}
+
+
+def contents(body):
+    """A request's texts and decoded pictures, in order."""
+    for message in body["messages"]:
+        parts = message["content"]
+        for part in [{"text": parts}] if isinstance(parts, str) else parts:
+            encoded = part.get("image_url", {}).get("url", "").partition(",")[2]
+            yield Image.open(io.BytesIO(base64.b64decode(encoded))) if encoded else part["text"]
+
+
+def answer(body):
+    parts = list(contents(body))
+    text = " ".join(part for part in parts if isinstance(part, str))
+    rng = random.Random(
+        zlib.crc32(text.encode() + b"".join(p.tobytes() for p in parts if not isinstance(p, str)))
+    )
+    if "ink color" in text:
+        return completion(" ".join(rng.sample(["red", "blue", "green", "yellow", "pink", "brown"], 2)))
+    return completion(rng.choice(re.findall(r"\w+", text)))
+
+
+class ApiServer(ThreadingHTTPServer):
+    """`behaviour(body)` may give a status and a reply, or "drop"; otherwise the usual answer is given."""
+
+    request_queue_size = 128
+
+    def __init__(self, behaviour=lambda body: None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.behaviour, self.calls, self.retry_after = behaviour, [], "0.01"
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, *_):
+        """A client that has given up is no fault here."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self._send(*(self._key_fault() or (200, {"data": [{"id": "model", "owned_by": "tests"}]})))
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.calls.append((time.monotonic(), body))
+        outcome = self._key_fault() or self.server.behaviour(body) or answer(body)
+        if outcome != "drop":
+            self._send(*outcome)
+
+    def _key_fault(self):
+        given = self.headers["Authorization"].removeprefix("Bearer ")
+        return None if given == KEY else refusal(f"Incorrect API key provided: {given}", 401)
+
+    def _send(self, status, reply):
+        data = json.dumps(reply).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(data)))
+        if status == 429:
+            self.send_header("Retry-After", self.server.retry_after)
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        """Silent."""

@@ -1,0 +1,130 @@
+"""What is particular to real vLLM. The contract suite covers the rest."""
+
+import json
+import shutil
+from contextlib import closing
+
+import pytest
+import vllm_setup
+from huggingface_hub import hf_hub_download
+from reference_model import SMOLVLM, noise
+
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.evaluators.backends import make_engine
+from vlm_conflict_bench.evaluators.checkpoint import Checkpoint
+from vlm_conflict_bench.evaluators.engine import EngineOptions
+from vlm_conflict_bench.evaluators.vllm_engine import why_not_vllm
+from vlm_conflict_bench.requests import Generate, Prompt, Score
+
+pytestmark = pytest.mark.vllm
+
+PROMPT = Prompt((noise(1), "Count the squares, slowly and with care. " * 6))
+SCORE = Score(PROMPT, "#### ", {"image": "1234", "text": "-56.7"})
+REPEAT = Generate(Prompt(("Repeat this: la la la la la la la la la la la la la la la la",)), 12)
+
+
+@pytest.fixture(scope="module")
+def options(tmp_path_factory):
+    """SmolVLM, with sampling defaults that would spoil greedy decoding."""
+    folder = tmp_path_factory.mktemp("spoilt") / "model"
+    shutil.copytree(
+        Checkpoint(EngineOptions(SMOLVLM)).folder, folder, ignore=shutil.ignore_patterns("*.safetensors")
+    )
+    (folder / "model.safetensors").symlink_to(hf_hub_download(SMOLVLM, "model.safetensors"))
+    settings = {"eos_token_id": 49279, "do_sample": True, "temperature": 3.0, "repetition_penalty": 5.0}
+    (folder / "generation_config.json").write_text(json.dumps(settings))
+    return {"model": str(folder), "dtype": "float32", "processor_args": vllm_setup.PROCESSOR_ARGS}
+
+
+@pytest.fixture(scope="module")
+def engine(options):
+    """Its cached scores were wrong while it started."""
+    from vlm_conflict_bench.evaluators import trie
+
+    right = trie.token_logprobs
+    with closing(make_engine("vllm", EngineOptions(**options, engine_args=vllm_setup.ENGINE_ARGS))) as engine:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(
+                trie, "token_logprobs", lambda *a: {n: [x + 0.01 for x in v] for n, v in right(*a).items()}
+            )
+            engine.start(lambda: [SCORE, REPEAT])
+        yield engine
+
+
+def test_wrong_cached_scores_are_noticed_and_uncached_ones_used(engine):
+    assert "0.01 nats a token off" in engine.notes[0]
+    assert not engine.queue.cached
+    ((_, uncached),) = engine.run([SCORE])
+    engine.queue.cached = True
+    ((_, cached),) = engine.run([SCORE])
+    for name, candidate in cached.candidates.items():
+        assert candidate.logprob == pytest.approx(uncached.candidates[name].logprob, abs=1e-3)
+
+
+def test_scores_read_the_prefix_cache_and_take_no_logits_over_the_prompt(engine):
+    engine.queue.cached = True
+    prompt = Prompt((PROMPT.parts[0], "A text that is new to the cache. " * 8))
+    jobs = list(engine.queue.run([Generate(prompt, 1), Score(prompt, SCORE.start, SCORE.candidates)]))
+    outputs = [output for job in jobs if isinstance(job.request, Score) for output in job.outputs.values()]
+    assert len(outputs) > 5
+    for output in outputs:
+        assert output.prompt_logprobs is None
+        assert output.num_cached_tokens >= len(output.prompt_token_ids) - 32 - 8
+
+
+def test_context_and_image_limit_come_from_the_requests(engine):
+    config = engine.llm.llm_engine.model_config
+    assert config.max_model_len == 512
+    assert config.multimodal_config.get_limit_per_prompt("image") == 1
+
+
+def test_the_checkpoints_sampling_defaults_do_not_leak(engine):
+    ((_, reply),) = engine.run([REPEAT])
+    assert reply.text.lower().count("la") > 5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [({"tensor_parallel": 2}, "no engine argument"), ({"dtype": "half"}, "use --dtype")],
+)
+def test_bad_engine_arguments_are_refused_before_loading(options, arguments, cause):
+    with pytest.raises(VcbError, match=cause):
+        make_engine("vllm", EngineOptions(**options, engine_args=arguments))
+
+
+def test_auto_takes_vllm_on_a_gpu_if_it_supports_the_model(options, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    assert (
+        make_engine("auto", EngineOptions(**options))
+        .notes[0]
+        .startswith("Using the vllm engine, as there is a GPU")
+    )
+    (tmp_path / "config.json").write_text('{"architectures": ["NovelForConditionalGeneration"]}')
+    assert why_not_vllm(EngineOptions(str(tmp_path))) == "vLLM does not support NovelForConditionalGeneration"
+
+
+def test_a_short_evaluation(vcb, tmp_path, shared):
+    arguments = [f"--engine-arg={key}={value}" for key, value in vllm_setup.ENGINE_ARGS.items()]
+    arguments += [
+        "--processor-arg",
+        "do_image_splitting=false",
+        "--tasks",
+        "chartqa-conflict:chart,context-memory:flag",
+    ]
+    done = vcb(
+        "eval",
+        "--model",
+        SMOLVLM,
+        "--backend=vllm",
+        "--dtype=float32",
+        "--limit=1",
+        "--out",
+        tmp_path,
+        *arguments,
+    )
+    assert done.returncode == 0, done.stderr
+    assert json.loads((tmp_path / "run.json").read_text())["engine"] == "vllm"
+    estimates = json.loads((tmp_path / "results.json").read_text())["estimates"]
+    (headline,) = [e for e in estimates if (e["metric"], e["slice"]) == ("reallocation_asymmetry", {})]
+    assert headline["n"] == 1
+    assert f"{headline['value']:.3f}" in done.stdout
