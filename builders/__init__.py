@@ -1,1 +1,1 @@
-"""Deterministic, lazy builders of the datasets: rows are cheap, and pictures are made when they are loaded."""
+"""Deterministic, lazy dataset builders: rows are cheap, and pictures are made when they are loaded."""

@@ -1,27 +1,106 @@
 """`vcb build`: from a dataset's name to its folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from vlm_conflict_bench.builders.catalog import Catalog
+from vlm_conflict_bench.builders.catalog import HARVESTED, PINNED, Catalog, harvested_rows
 from vlm_conflict_bench.builders.folder import ConfigEntry
-from vlm_conflict_bench.builders.writing import index_for, write_config
+from vlm_conflict_bench.builders.harvest import PAPER_SIZES
+from vlm_conflict_bench.builders.harvest.harvesting import harvest, restore
+from vlm_conflict_bench.builders.harvest.lock import Locked, read_lock, table_of
+from vlm_conflict_bench.builders.writing import claimed, index_for, write_config
+from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.planning import check_pictures, sample
-from vlm_conflict_bench.progress import Bars, say
-from vlm_conflict_bench.tasks import split
+from vlm_conflict_bench.progress import Bars
+from vlm_conflict_bench.tasks import expand, split
 
 
 def build(
-    name: str, out: str | Path, *, entities: str | Path | None = None, limit: int | None = None
+    name: str,
+    out: str | Path,
+    *,
+    entities: str | Path | None = None,
+    domains: str | Path | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    size: int | None = None,
+    contact: str | None = None,
+    top: int | None = None,
+    fresh: bool = False,
+    locks: Sequence[str | Path] = (),
+    skip_changed: bool = False,
 ) -> dict[str, ConfigEntry]:
-    """Write `DATASET[:CONFIG]` to a folder. With a limit, only the items that an evaluation would take."""
-    catalog, out = Catalog(entities), Path(out)
-    tasks, notes = catalog.choose([name])
-    for note in notes:
-        say(note)
-    index_for(out, split(tasks[0])[0])
-    rows = {task: sample(task, catalog.rows(task), limit) if limit else catalog.rows(task) for task in tasks}
+    """Write `DATASET[:CONFIG]` to a folder. The arguments are those of `vcb build`.
+
+    People, buildings and artworks come from `entities`, or else from `locks`, or else from a harvest.
+    """
+    if min(1 if limit is None else limit, 1 if top is None else top) < 1:
+        raise VcbError("--limit and --top must be at least 1.")
+    catalog, out = Catalog(entities, domains=domains, seed=seed, size=size, from_sources=True), Path(out)
+    wanted = [] if entities else expand([name])
+    harvests = {task: HARVESTED[task] for task in wanted if task in HARVESTED}
+    others = [task for task in wanted if task not in harvests]
+    tasks = catalog.choose([name] if entities else others)[0]
+    locked = _read_locks(locks)
+    if (top or fresh) and (locked or not harvests):
+        raise VcbError(
+            "--top and --fresh are for a new harvest of context-memory, without --entities or --lock."
+        )
+    if (skip_changed and not locked) or (locked and not locked.keys() & harvests.values()):
+        raise VcbError(
+            "--lock and --skip-changed rebuild the harvest of the lock's own domain, without --entities."
+        )
+    if locked:
+        harvests = {task: domain for task, domain in harvests.items() if domain in locked}
+    dataset = split([*harvests, *tasks][0])[0]
+    index_for(out, dataset)
+    for domain in harvests.values():
+        if locked:
+            restore(locked[domain], contact, skip_changed=skip_changed)
+        else:
+            harvest(domain, top or limit or PAPER_SIZES[domain], contact, fresh=fresh)
+
+    whole = {task: harvested_rows(domain) for task, domain in harvests.items()} | {
+        t: catalog.rows(t) for t in tasks
+    }
+    rows = {task: sample(task, each, limit) if limit else each for task, each in whole.items()}
     for each in rows.values():
         check_pictures(each)
-    with Bars("rows") as bars:
-        steps = {task: bars.add(task, len(rows[task])) for task in tasks}
-        return {task: write_config(out, task, rows[task], steps[task]) for task in tasks}
+    with claimed(out, dataset), Bars("rows") as bars:
+        steps = {task: bars.add(task, len(rows[task])) for task in rows}
+        return {
+            task: write_config(
+                out,
+                task,
+                rows[task],
+                steps[task],
+                origin=_origin(task, catalog, seed),
+                sample_of=len(whole[task]) if len(rows[task]) < len(whole[task]) else None,
+                lock=table_of(harvests[task]) if task in harvests else None,
+            )
+            for task in rows
+        }
+
+
+def _read_locks(places: Sequence[str | Path]) -> dict[str, list[Locked]]:
+    """Locks by domain. A folder stands for the locks in it."""
+    locked: dict[str, list[Locked]] = {}
+    for place in map(Path, places):
+        paths = sorted(place.glob("*.jsonl")) if place.is_dir() else [place]
+        if not paths:
+            raise VcbError(f"There is no lock in {place}.")
+        for path in paths:
+            entities = read_lock(path)
+            if locked.setdefault(entities[0].domain, entities) is not entities:
+                raise VcbError(f"{path} is a second lock of {entities[0].domain}: give one for each domain.")
+    return locked
+
+
+def _origin(task: str, catalog: Catalog, seed: int) -> str:
+    if catalog.is_given(task):
+        return "the builder's own entity table"
+    if task in HARVESTED:
+        return f"Wikidata and Commons, {read_lock(table_of(HARVESTED[task]))[0].harvested}"
+    if split(task)[1] == "generated":
+        return f"seed {seed}"
+    return "pinned upstream files" if task in PINNED else "code alone"

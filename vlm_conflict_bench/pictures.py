@@ -20,7 +20,7 @@ class Picture:
         load: Draws or reads the image.
         measure: Gives (width, height) without the cost of `load`. It fetches and checks any file that
             the picture comes from, so a run calls it to find problems before the model is loaded.
-        encode: Gives a file that decodes to exactly the pixels of `load`, where there is a better one than PNG.
+        encode: Gives a file that decodes to exactly the pixels of `load`, if one is at hand.
     """
 
     key: str

@@ -6,8 +6,8 @@ from vlm_conflict_bench.errors import VcbError
 
 CONFIGS = {
     "context-memory": ("celebrity", "building", "artwork", "flag"),
-    "chartqa-conflict": ("chart",),
-    "arithmetic-degradation": ("gsm8k", "svamp"),
+    "chartqa-conflict": ("chart", "table", "generated"),
+    "arithmetic-degradation": ("gsm8k", "svamp", "generated"),
     "stroop-sequence": ("left_right", "top_bottom"),
 }
 CONFIG_NAME = r"[a-z][a-z0-9_]{0,49}"
@@ -16,7 +16,12 @@ CONFIG_NAME = r"[a-z][a-z0-9_]{0,49}"
 # A suite maps each of its tasks to the number of items taken when no limit is given.
 SUITES: dict[str, dict[str, int | None]] = {
     "standard": dict.fromkeys(CONFIGS),
-    "quick": {"context-memory:flag": 16, "stroop-sequence": 12},
+    "quick": {
+        "context-memory:flag": 16,
+        "chartqa-conflict:generated": 2,
+        "arithmetic-degradation:generated": 2,
+        "stroop-sequence": 8,
+    },
 }
 
 

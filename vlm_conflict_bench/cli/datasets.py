@@ -1,28 +1,107 @@
-"""Commands that make datasets."""
+"""Commands that make, publish and register datasets."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
 from vlm_conflict_bench.cli.options import Entities, Limit
-
 
 commands = typer.Typer()
 
 
 @commands.command()
 def build(
-    name: Annotated[str, typer.Argument(metavar="DATASET[:CONFIG]", show_default=False)],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The dataset's folder.")],
+    name: Annotated[str, Argument(metavar="DATASET[:CONFIG]", show_default=False)],
+    out: Annotated[Path, Option(metavar="DIR", help="The dataset's folder.")],
     entities: Entities = None,
+    domains: Annotated[
+        Path | None, Option(metavar="FILE", help="A TOML file of the table's own domains.")
+    ] = None,
     limit: Limit = None,
+    seed: Annotated[int, Option(metavar="N", help="The seed of a `generated` config.")] = 0,
+    size: Annotated[int | None, Option(metavar="N", help="Its number of items; by default 200.")] = None,
+    contact: Annotated[
+        str | None,
+        Option(
+            metavar="EMAIL_OR_URL",
+            envvar="VCB_CONTACT",
+            help="Where Wikimedia can reach you about a harvest.",
+        ),
+    ] = None,
+    top: Annotated[
+        int | None, Option(metavar="N", min=1, help="Harvest only the N best-known entities of each domain.")
+    ] = None,
+    fresh: Annotated[bool, Option("--fresh", help="Harvest anew, in place of resuming.")] = False,
+    lock: Annotated[
+        list[Path] | None, Option(metavar="FILE_OR_DIR", help="Rebuild a harvest from its lock. Repeatable.")
+    ] = None,
+    skip_changed: Annotated[
+        bool, Option("--skip-changed", help="Leave out the lock's entities whose pictures cannot be had.")
+    ] = False,
 ) -> None:
     """Write a dataset that `datasets.load_dataset(DIR, CONFIG)` opens."""
     from vlm_conflict_bench.builders.building import build
+    from vlm_conflict_bench.progress import say
 
-    for task, entry in build(name, out, entities=entities, limit=limit).items():
-        pairs = f", {entry.pairs:,} pairs" if entry.pairs else ""
-        print(
-            f"{task}: {entry.rows:,} rows{pairs}, {entry.bytes / 1e6:,.1f} MB, fingerprint {entry.fingerprint[:16]}"
+    try:
+        built = build(
+            name,
+            out,
+            entities=entities,
+            domains=domains,
+            limit=limit,
+            seed=seed,
+            size=size,
+            contact=contact,
+            top=top,
+            fresh=fresh,
+            locks=lock or (),
+            skip_changed=skip_changed,
         )
+    except KeyboardInterrupt:
+        say("Interrupted: the same command goes on from what was downloaded.")
+        raise typer.Exit(130) from None
+    for task, entry in built.items():
+        sizes = f"{entry.rows:,} rows" + (f", {entry.pairs:,} pairs" if entry.pairs else "")
+        print(f"{task}: {sizes}, {entry.bytes / 1e6:,.1f} MB, fingerprint {entry.fingerprint[:16]}")
+
+
+@commands.command()
+def publish(
+    folder: Annotated[Path, Argument(metavar="DIR", help="What `vcb build` wrote.", show_default=False)],
+    repo: Annotated[str, Option(metavar="OWNER/NAME", help="A dataset repository on the Hub.")],
+    tag: Annotated[
+        str | None, Option(metavar="NAME", help="The version; by default from the fingerprints.")
+    ] = None,
+    private: Annotated[bool, Option("--private", help="Make the repository private.")] = False,
+    replace: Annotated[
+        bool, Option("--replace", help="Overwrite what the repository holds from elsewhere.")
+    ] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Validate and list the files, without the network.")
+    ] = False,
+) -> None:
+    """Validate every row, upload the dataset and tag its version. The same command resumes."""
+    from vlm_conflict_bench.builders.publishing import publish
+
+    address = publish(folder, repo, tag=tag, private=private, replace=replace, dry_run=dry_run)
+    print(
+        f"Every row is valid. This would be published as {address}" if dry_run else f"Published as {address}"
+    )
+
+
+@commands.command()
+def register(
+    source: Annotated[str, Argument(metavar="DATASET[:CONFIG]|DIR|OWNER/NAME[@TAG]", show_default=False)],
+) -> None:
+    """For maintainers: enter a dataset in the register of official versions."""
+    from vlm_conflict_bench.builders.registering import enrol
+    from vlm_conflict_bench.leaderboard.register import FILE, folder
+
+    for entry in enrol(source):
+        at = f", at {entry.address}" if entry.address else ""
+        version = f"version {entry.version}, {entry.items:,} items"
+        print(f"{entry.task}: {version}, fingerprint {entry.fingerprint[:16]}{at}")
+    print(f"The register is {folder() / FILE}")

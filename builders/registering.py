@@ -1,0 +1,66 @@
+"""`vcb register`: makes a dataset's configs the official versions of their tasks."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from vlm_conflict_bench.builders.catalog import Catalog
+from vlm_conflict_bench.builders.folder import DatasetFolder
+from vlm_conflict_bench.builders.harvest import PAPER_SIZES
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.evaluators.planning import sample
+from vlm_conflict_bench.leaderboard import register
+from vlm_conflict_bench.leaderboard.register import Official
+from vlm_conflict_bench.rows import Row, fingerprint
+from vlm_conflict_bench.tasks import CONFIGS, split
+
+
+def enrol(source: str) -> list[Official]:
+    """Register `DATASET[:CONFIG]` as the code builds it, a built folder, or `OWNER/NAME[@REVISION]`.
+
+    Data that is already registered keeps its version, and gains the address if there is one.
+    """
+    if split(source)[0] in CONFIGS and not Path(source).is_dir():
+        catalog = Catalog(from_sources=True)
+        return [_enrol(task, catalog.rows(task)) for task in catalog.choose([source])[0]]
+    folder = DatasetFolder.find(source)
+    for config, entry in folder.index.configs.items():
+        if entry.sample_of:
+            raise VcbError(f"The config {config} of {source} is a sample: build it without --limit.")
+        if config in PAPER_SIZES and not entry.lock:
+            raise VcbError(
+                f"The config {config} of {source} is not a harvest, so others could not rebuild it."
+            )
+    address = folder.repo and f"{folder.repo}@{folder.revision}"
+    configs = [
+        (
+            f"{folder.index.dataset}:{name}",
+            folder.rows(name),
+            folder.files([entry.lock])[0] if entry.lock else None,
+        )
+        for name, entry in folder.index.configs.items()
+    ]
+    return [_enrol(task, rows, lock, address) for task, rows, lock in configs]
+
+
+def _enrol(task: str, rows: Sequence[Row], lock: Path | None = None, address: str | None = None) -> Official:
+    earlier, mark = [entry for entry in register.versions() if entry.task == task], fingerprint(rows)
+    same = next((entry for entry in earlier if entry.fingerprint == mark), None)
+    version = same.version if same else 1 + max((entry.version for entry in earlier), default=0)
+    kept = lock and f"locks/{split(task)[1]}-v{version}.jsonl"
+    if lock and kept:
+        (register.folder() / "locks").mkdir(exist_ok=True)
+        shutil.copyfile(lock, register.folder() / kept)
+    ids = [row.item_id for row in sample(task, rows, None)]
+    entry = Official(
+        task=task,
+        version=version,
+        fingerprint=mark,
+        rows=len(rows),
+        items=len(ids),
+        items_digest=register.digest_of(ids),
+        lock=kept,
+        address=address or (same.address if same else None),
+    )
+    register.save(entry)
+    return entry
