@@ -56,9 +56,14 @@ def celebrity(item: Item, linked: Linked) -> Facts:
     known = [
         s for s in item.statements(wd.OCCUPATION) if s.value and not s.doubtful and s.value["id"] in linked
     ]
-    jobs = [linked[s.value["id"]].label for s in sorted(known, key=lambda s: s.ended)]
-    if not (jobs := list(filter(_usable, jobs))):
+    held = [linked[s.value["id"]] for s in sorted(known, key=lambda s: s.ended)]
+    if not (jobs := [job for job in held if _usable(job.label)]):
         raise Dropped("no occupation")
+    # A description says "footballer" or "actress", which are aliases.
+    labels = {alias: job.label for job in jobs for alias in job.aliases} | {
+        job.label: job.label for job in jobs
+    }
+    described = [labels[wording] for wording in _described(item, labels)]
     nationalities, occupations = (
         built_in()["celebrity"].relations[r].pool for r in ("nationality", "occupation")
     )
@@ -68,7 +73,7 @@ def celebrity(item: Item, linked: Linked) -> Facts:
         "nationality": _distinct(
             [*_described(item, demonyms), *demonyms, *former, *_described(item, nationalities)]
         ),
-        "occupation": _distinct([*_described(item, jobs), *jobs, *_described(item, occupations)]),
+        "occupation": _distinct([*described, *(job.label for job in jobs), *_described(item, occupations)]),
     }
 
 

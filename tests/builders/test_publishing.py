@@ -1,0 +1,227 @@
+"""Build, publish, load and register, with the real client libraries against a loopback Hub."""
+
+import json
+import socket
+import subprocess
+import sys
+
+import huggingface_hub
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from harvest_fixtures import world_fixture  # noqa: F401
+from hub_stand_in import Hub, Repository
+from local_http import Reply, serving
+from PIL import Image
+
+from vlm_conflict_bench.builders import writing
+from vlm_conflict_bench.builders.building import build
+from vlm_conflict_bench.builders.catalog import PINNED, Catalog
+from vlm_conflict_bench.builders.publishing import publish
+from vlm_conflict_bench.builders.registering import enrol
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.leaderboard import register
+from vlm_conflict_bench.rows import fingerprint
+
+REPO, FLAGS = "owner/name", "context-memory:flag"
+
+
+def loopback_only(host, *more, look_up=socket.getaddrinfo, **options):
+    assert host == "127.0.0.1"
+    return look_up(host, *more, **options)
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    hub = Hub()
+    with hub.served(tmp_path / "hf") as environment:
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        # This process has read its environment already.
+        settings = {
+            "ENDPOINT": hub.address,
+            "HUGGINGFACE_CO_URL_TEMPLATE": hub.address + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_HUB_CACHE": environment["HF_HUB_CACHE"],
+            "HF_HUB_DISABLE_XET": True,
+            "HF_HUB_OFFLINE": False,
+        }
+        for name, value in settings.items():
+            monkeypatch.setattr(huggingface_hub.constants, name, value)
+        monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+        yield hub
+
+
+@pytest.fixture
+def flags(tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "SHARD_BYTES", 1)
+    build(FLAGS, tmp_path / "flags")
+    return tmp_path / "flags"
+
+
+def own_entities(tmp_path, domain="building"):
+    Image.new("RGB", (9, 9)).save(tmp_path / "a.png")
+    (tmp_path / "t.csv").write_text(f"domain,name,image,country\n{domain},Depot,a.png,Peru\n")
+    build(f"context-memory:{domain}", tmp_path / "own", entities=tmp_path / "t.csv")
+    return tmp_path / "own"
+
+
+def test_build_publish_load_and_evaluate(hub, flags, vcb, tmp_path):
+    done = vcb("publish", flags, "--repo", REPO, "--tag", "v1.0")
+    assert done.stdout == "Published as owner/name@v1.0\n", done.stderr
+    card = hub.repos[REPO].files("v1.0")["README.md"].decode()
+    example = card.split("```python\n")[1].split("```")[0]
+    assert 'load_dataset("owner/name", "flag"' in example
+    # `datasets` would otherwise ask a second host, the viewer's, for a converted copy.
+    script = f"import datasets, sys; datasets.config.USE_PARQUET_EXPORT = False\n{example}"
+    script += "assert 'vlm_conflict_bench' not in sys.modules"
+    user = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=False
+    )
+    assert user.returncode == 0, user.stderr
+    assert user.stdout.count("(512, 512) The capital of") == 276
+
+    choice = {"index": 0, "message": {"role": "assistant", "content": "A flag."}, "finish_reason": "stop"}
+    with serving(lambda request: Reply({"data": [], "choices": [choice]})) as model:
+        options = ["--model", "any", "--base-url", model, "--tasks", FLAGS, "--limit", 2]
+        done = vcb("eval", *options, "--data", REPO, "--out", tmp_path / "run")
+    assert done.returncode == 0, done.stderr
+    recorded = json.loads((tmp_path / "run/run.json").read_bytes())["datasets"][FLAGS]
+    assert recorded["fingerprint"] == fingerprint(Catalog().rows(FLAGS))
+    assert len((tmp_path / "run/records.jsonl").read_bytes().splitlines()) >= 2
+
+
+def test_a_dry_run_validates_and_touches_no_server(hub, flags, capsys):
+    assert publish(flags, REPO, dry_run=True).startswith("owner/name@v-")
+    assert "data/flag/test-00001-of-00002.parquet" in capsys.readouterr().err
+    assert not hub.requests
+
+
+def test_a_broken_upload_shows_nothing_and_resumes(hub, flags):
+    hub.interfere = lambda request: Reply(b"", 400) if request.method == "PUT" and hub.objects else None
+    with pytest.raises(VcbError, match="The same command resumes"):
+        publish(flags, REPO)
+    assert list(hub.repos[REPO].files()) == [".gitattributes"]
+    hub.interfere = lambda request: None
+    hub.requests.clear()
+    address = publish(flags, REPO)
+    assert publish(flags, REPO) == address
+    assert sum(request.method == "PUT" for request in hub.requests) == 1
+    assert len(hub.repos[REPO].commits) == 2
+    assert Catalog(data=[address]).rows(FLAGS) == Catalog().rows(FLAGS)
+
+
+def test_a_new_version_leaves_the_old_tag_as_it_was(hub, flags):
+    publish(flags, REPO, tag="v1")
+    build(FLAGS, flags, limit=3)
+    with pytest.raises(VcbError, match="other data under the tag v1"):
+        publish(flags, REPO, tag="v1")
+    publish(flags, REPO, tag="v2")
+    assert [name for name in hub.repos[REPO].files() if "data/" in name] == [
+        "data/flag/test-00000-of-00001.parquet"
+    ]
+    assert [len(Catalog(data=[REPO + at]).rows(FLAGS)) for at in ("@v1", "@v2", "")] == [48, 3, 3]
+    for place, message in (
+        (f"{REPO}@v3", "no revision 'v3'"),
+        ("owner/other", "neither a folder nor a dataset"),
+    ):
+        with pytest.raises(VcbError, match=message):
+            Catalog(data=[place])
+
+
+def test_what_a_repository_holds_from_elsewhere_is_not_overwritten_unasked(hub, flags, tmp_path):
+    hub.repos[REPO] = Repository(private=True)
+    hub.repos[REPO].files()["README.md"] = b"Someone's work"
+    with pytest.raises(VcbError, match=r"holds README\.md.*--replace"):
+        publish(flags, REPO)
+    publish(flags, REPO, replace=True)
+    with pytest.raises(VcbError, match="holds context-memory:flag"):
+        publish(own_entities(tmp_path), REPO, private=True)
+
+
+def test_pictures_without_a_licence_go_only_to_a_private_repository(hub, tmp_path):
+    folder = own_entities(tmp_path)
+    with pytest.raises(VcbError, match=r"'Depot' of building .* no licence"):
+        publish(folder, REPO)
+    hub.repos["owner/open"] = Repository()
+    with pytest.raises(VcbError, match="exists and is public"):
+        publish(folder, "owner/open", private=True)
+    publish(folder, REPO, private=True)
+    assert hub.repos[REPO].private
+
+
+def test_a_damaged_picture_in_the_last_row_is_found(hub, flags):
+    shard = flags / "data/flag/test-00001-of-00002.parquet"
+    table = pq.read_table(shard)
+    rows = table.to_pylist()
+    rows[-1]["image"]["bytes"] = rows[-1]["image"]["bytes"][:500]
+    pq.write_table(pa.Table.from_pylist(rows, table.schema), shard)
+    with pytest.raises(VcbError, match=r"Row 'Vietnam' of flag .* damaged picture"):
+        publish(flags, REPO)
+    assert not hub.requests
+
+
+def test_bad_names_and_logins(hub, flags, monkeypatch):
+    for repo, tag, message in (
+        ("name", None, "OWNER/NAME"),
+        ("a/b/c", None, "OWNER/NAME"),
+        (REPO, "v 1", "--tag"),
+    ):
+        with pytest.raises(VcbError, match=message):
+            publish(flags, repo, tag=tag)
+    monkeypatch.setenv("HF_TOKEN", "expired")
+    with pytest.raises(VcbError, match="hf auth login"):
+        publish(flags, REPO)
+
+
+def test_a_registered_address_becomes_the_default_source(hub, world, tmp_path, monkeypatch):
+    task = "context-memory:building"
+    monkeypatch.setenv("VCB_REGISTER", str(tmp_path))
+    world.building(), world.building()
+    first = world.build("building", top=1)
+    assert enrol(str(world.out))[0].address is None
+    (entry,) = enrol(publish(world.out, REPO, tag="v1"))
+    assert (entry.version, entry.address) == (1, f"{REPO}@{hub.repos[REPO].refs['v1']}")
+    second = world.build("building", top=2)
+    assert fingerprint(Catalog().rows(task)) == first.fingerprint != second.fingerprint
+    assert Catalog().choose([task])[1] == [f"{task} is the official version 1, from {entry.address}."]
+    register.save(entry.model_copy(update={"fingerprint": second.fingerprint}))
+    with pytest.raises(VcbError, match="does not hold the version"):
+        Catalog().rows(task)
+    register.save(entry)
+    enrol(publish(world.out, REPO, tag="v2"))
+    assert [each.version for each in register.versions()] == [1, 2]
+    assert fingerprint(Catalog().rows(task)) == second.fingerprint
+
+
+def test_samples_and_tables_cannot_be_registered(flags, tmp_path, monkeypatch):
+    monkeypatch.setenv("VCB_REGISTER", str(tmp_path))
+    build(FLAGS, flags, limit=3)
+    for folder, message in ((flags, "is a sample"), (own_entities(tmp_path), "is not a harvest")):
+        with pytest.raises(VcbError, match=message):
+            enrol(str(folder))
+    assert register.versions() == []
+
+
+@pytest.mark.parametrize(
+    ("task", "items"),
+    {
+        FLAGS: 48,
+        "stroop-sequence:left_right": 630,
+        "stroop-sequence:top_bottom": 630,
+        "chartqa-conflict:chart": 226,
+        "chartqa-conflict:table": 226,
+        "chartqa-conflict:generated": 200,
+        "arithmetic-degradation:gsm8k": 1304,
+        "arithmetic-degradation:svamp": 296,
+        "arithmetic-degradation:generated": 200,
+    }.items(),
+)
+def test_the_register_matches_what_the_code_builds(request, task, items):
+    if task in PINNED:
+        request.getfixturevalue("shared")
+    entry, rows = register.current()[task], Catalog(from_sources=True).rows(task)
+    assert entry.fingerprint == fingerprint(rows), f"The data changed. If that is meant: vcb register {task}"
+    assert (entry.rows, entry.items) == (len(rows), items)
+    assert entry.items_digest == register.digest_of(
+        r.item_id for r in rows if not getattr(r, "excluded", None)
+    )
