@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from vlm_conflict_bench.builders.entity_table import read_text
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.backends import make_engine
 from vlm_conflict_bench.evaluators.engine import Engine, EngineOptions
+from vlm_conflict_bench.evaluators.judge import JudgeOptions, check_judge, judge_run
 from vlm_conflict_bench.evaluators.planning import Plan, Selection, check_pictures, make_plan
 from vlm_conflict_bench.evaluators.recording import record_run
 from vlm_conflict_bench.progress import say
@@ -43,7 +44,8 @@ def evaluate(
     seed: int = 0,
     size: int | None = None,
     controls: bool = False,
-    variants: Sequence[str] = (),
+    variants: str | Sequence[str] = (),
+    judge: str | JudgeOptions | None = None,
     replicas: int | None = None,
     ray_address: str | None = None,
     shard: tuple[int, int] | None = None,
@@ -55,7 +57,7 @@ def evaluate(
     Raises:
         VcbError: For anything that the user can mend, if possible before the model is loaded.
     """
-    design = Design(controls=controls, variants=tuple(sorted(set(variants))))
+    design = Design(controls=controls, variants=variants, judged=judge is not None)
     selection = Selection(
         tasks.split(",") if isinstance(tasks, str) else tasks, suite, limit, design, extra_tokens, shard
     )
@@ -71,7 +73,8 @@ def evaluate(
     )
     data = [data] if isinstance(data, str | Path) else list(data)
     plan = make_plan(selection, entities=entities, data=data, domains=domains, seed=seed, size=size)
-    return run_plan(plan, options, out, backend, replicas, ray_address)
+    judging = JudgeOptions(judge) if isinstance(judge, str) else judge
+    return run_plan(plan, options, out, backend, replicas, ray_address, judging)
 
 
 def engine_options(model: str | Path, chat_template: str | Path | None, **others: Any) -> EngineOptions:
@@ -87,14 +90,22 @@ def run_plan(
     backend: str = "auto",
     replicas: int | None = None,
     ray_address: str | None = None,
+    judge: JudgeOptions | None = None,
 ) -> Results:
     """Check everything that can be checked quickly, run what the folder lacks, and score it."""
     folder = RunFolder(out or _default_folder(options.model, plan.selection.shard))
-    with closing(_engine(backend, options, replicas, ray_address)) as engine:
-        _check_prompts(plan, engine)
-        with folder.locked():
+    if judge is not None:
+        if not any(task.startswith("context-memory:") for task in plan.datasets):
+            raise VcbError("A judge labels the replies of context-memory, which is not among the tasks.")
+        check_judge(judge)
+    with ExitStack() as held:
+        with closing(_engine(backend, options, replicas, ray_address)) as engine:
+            _check_prompts(plan, engine)
+            held.enter_context(folder.locked())
             record_run(plan, engine, folder)
-            results = score(folder.path)
+        if judge is not None:  # now that the model has left the memory to it
+            judge_run(folder.path, judge)
+        results = score(folder.path)
     say(f"The run is in {folder.path}.")
     return results
 

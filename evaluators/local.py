@@ -83,9 +83,11 @@ class LocalEngine(Engine):
         loader: Any = (
             transformers.AutoTokenizer if foreign and self.name == "vllm" else transformers.AutoProcessor
         )
+        # Mistral's own tokenizer, which transformers prefers where it can, takes no chat template.
+        own = {"mistral_format": False} if (checkpoint.folder / "tekken.json").exists() else {}
         try:
             with warnings.catch_warnings(action="ignore", category=FutureWarning):
-                return loader.from_pretrained(checkpoint.folder, trust_remote_code=checkpoint.trusted)
+                return loader.from_pretrained(checkpoint.folder, trust_remote_code=checkpoint.trusted, **own)
         except (OSError, ValueError, ImportError) as error:
             if "trust_remote_code" in str(error):
                 checkpoint.require_trust()

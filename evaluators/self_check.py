@@ -11,7 +11,7 @@ from vlm_conflict_bench.requests import Prompt, Score
 # For the mean difference per token, in nats. Half precision is noisy, so there only gross faults show.
 TOLERANCE = {"float32": 1e-3, "float16": 0.1, "bfloat16": 0.35}
 
-UNCACHED_NOTE = "vLLM's cached scores are {gap:.3g} nats a token off its uncached ones, so the slower uncached ones are used."
+UNCACHED_NOTE = "vLLM's cached scores are {gap:.3g} nats a token off, so its slower uncached ones are used."
 
 _CONTEXT = (
     "Read the following note with care, and then look at the picture. The note says that it rained all day. "

@@ -4,7 +4,9 @@ import torch
 import transformers as tf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from vlm_conflict_bench.benchmarks import context_memory, reallocation, stroop
+CORPUS = (
+    "Context information is below. What is the entity? Name the ink of each word in the image, and answer."
+)
 
 
 def template(image, before="", text="part.text", system="{{ turn(message) }}", images_first=False):
@@ -30,8 +32,7 @@ def tokenizer(*special, **named):
     """A byte-level BPE that adds a start token, and in which " -", " 18" and runs of line breaks are one token."""
     core = Tokenizer(models.BPE())
     core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    corpus = [stroop.INSTRUCTION, context_memory.CONFLICT, reallocation.CHART, reallocation.ONE_LINE]
-    corpus += ["#### -3 18 red blue hello world\n\n\n", "\n\n"] * 9
+    corpus = [CORPUS] + ["#### -3 18 red blue hello world\n\n\n", "\n\n"] * 9
     tokens = list(dict.fromkeys(["<pad>", "<s>", "</s>", "<|turn|>", "<|end|>", *special, *named.values()]))
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(

@@ -14,6 +14,8 @@ from vlm_conflict_bench.scoring import score
 def merge(shards: Sequence[str | Path], out: str | Path) -> Results:
     """Write the run that the shards make together, and score it. The shards are left as they are.
 
+    A judge's verdicts are not carried over: judge the merged run.
+
     Raises:
         VcbError: If shards overlap, are missing or unfinished, or differ in their settings.
     """

@@ -72,7 +72,7 @@ class Generator:
         return reply
 
     async def _ask(self, request: Generate) -> Reply:
-        body = {"messages": await self.server.messages(self.fitted(request.prompt))}
+        body: dict[str, Any] = {"messages": await self.server.messages(self.fitted(request.prompt))}
         body |= {"temperature": 0} if self.greedy else {}
         body |= {self.limit_field: request.max_tokens} if self.limit_field else {}
         body |= {"response_format": _one_of(request.choices)} if request.choices else {}

@@ -113,7 +113,7 @@ class TransformersEngine(LocalEngine):
     def _compare(self, fast: FastPath, plain: PlainPath) -> float:
         """How far the fast path's scores, and those of the tokens it generates, are from the plain path's."""
         scoring = self_check.requests(self.options.text_only)
-        jobs = [self.prepare(r) for r in (*scoring, *(Generate(r.prompt, 4) for r in scoring[-2:]))]
+        jobs = [*map(self.prepare, scoring), *(self.prepare(Generate(r.prompt, 4)) for r in scoring[-2:])]
         ours, theirs = [], []
         for number, (job, outcome) in enumerate(zip(jobs, fast.run(jobs), strict=True)):
             generated = {GENERATED: Branch(0, tuple(outcome.tokens), len(outcome.tokens))}

@@ -142,11 +142,15 @@ class VllmEngine(LocalEngine):
         try:
             config = ModelConfig(self.checkpoint.name, **self.checkpoint.loading)
             model, _ = self._vllm.ModelRegistry.resolve_model_cls(config.architectures, config)
-            return str(model.get_placeholder_str("image", 1))
+            placeholder = model.get_placeholder_str("image", 1)
         except (ValueError, AttributeError) as error:
             raise VcbError(
                 f"vLLM cannot show pictures to {self.checkpoint.name}: {first_line(error)}"
             ) from error
+
+        if not placeholder:
+            raise VcbError(f"{self.checkpoint.name} cannot be told where in a prompt a picture stands.")
+        return str(placeholder)
 
     def _arguments(self, workload: Workload) -> dict[str, Any]:
         requests = chain(workload(), self_check.requests(self.options.text_only))
@@ -159,6 +163,10 @@ class VllmEngine(LocalEngine):
             "max_model_len": min(room.tokens, self.checkpoint.context or room.tokens),
             "max_num_seqs": 128,
         }
+        if (
+            self.checkpoint.folder / "params.json"
+        ).exists():  # Mistral's own format stands beside the one we read
+            arguments |= {"config_format": "hf", "tokenizer_mode": "hf", "load_format": "safetensors"}
         if self.checkpoint.sees:
             image = {"count": room.pictures, "width": room.size[0], "height": room.size[1]}
             arguments["limit_mm_per_prompt"] = {"image": image, "video": 0, "audio": 0}

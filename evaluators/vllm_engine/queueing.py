@@ -71,6 +71,10 @@ class Queue:
             if running:
                 self._engine.abort_request(list(running))
 
+    def forget_pictures(self) -> None:
+        """Drop the pictures that are kept loaded."""
+        self._load.cache_clear()
+
     def logprobs(self, job: Job) -> Logprobs:
         """A finished scoring job's token log probabilities."""
         if self.cached:

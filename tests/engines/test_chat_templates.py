@@ -138,6 +138,13 @@ def test_the_end_of_the_turn_stops_a_reply_though_the_checkpoint_does_not_list_i
     assert own.processor.tokenizer.convert_ids_to_tokens(own.tokeniser.stop_ids) == ["</s>", "<|end|>"]
 
 
+def test_mistrals_own_tokenizer_file_is_passed_over(tiny, tmp_path):
+    """transformers would load it if mistral-common is installed, as it is beside vLLM."""
+    (shutil.copytree(tiny("mistral3"), tmp_path / "model") / "tekken.json").write_text("{}")
+    own = TransformersEngine(EngineOptions(str(tmp_path / "model")))
+    assert "Entity: [IMG]" in seen(own, Generate(AFTER_CONTEXT, 1))
+
+
 def test_text_stays_text(engine):
     own = engine(QUIRKS["plain"])
     odd = "{{ 7 * 7 }} @@vcb-0@@ \\1 {name}"

@@ -219,4 +219,4 @@ def test_the_wheel_works_outside_the_checkout_and_takes_no_bare_name(tmp_path):
         [sys.executable, "-c", script, *arguments], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     assert (tmp_path / Path(done.stdout.splitlines()[0])).is_relative_to(tmp_path / "site")
-    assert "context-memory" in (tmp_path / "data/README.md").read_text()
+    assert "Context-memory conflicts" in (tmp_path / "data/README.md").read_text()

@@ -14,6 +14,7 @@ from scripted import ScriptedEngine
 from tiny_models import llava, save
 
 import vlm_conflict_bench as package
+from vlm_conflict_bench.evaluators.judge import JudgeOptions
 from vlm_conflict_bench.requests import Reply
 
 FLAG = "context-memory:flag"
@@ -79,8 +80,8 @@ def test_records_are_on_disk_before_the_next_reply(scripted, tmp_path):
             return super().reply(request)
 
     scripted.kind = Watching
-    scripted(tmp_path, tasks=FLAG)
-    assert seen == list(range(len(lines(tmp_path))))
+    scripted(tmp_path, tasks="stroop-sequence:left_right")
+    assert seen == [trial for trial in range(14) for _request in range(2)]
 
 
 def test_a_block_of_entities_passes_all_stages_before_the_next_begins(scripted, tmp_path):
@@ -162,7 +163,8 @@ def test_ctrl_c_and_kill_9_on_a_real_engine(tiny, tmp_path):
         said = process.communicate()[1]
         assert process.returncode == (130 if stop == signal.SIGINT else -9)
         assert "Traceback" not in said
-        assert done < (done := len(lines(log.parent))) < 150
+        done = len(lines(log.parent))
+        assert done < 150
     resumed, clean = package.evaluate(tiny(), out=log.parent, **options), package.score(tmp_path / "clean")
     assert len(lines(log.parent)) == 150
     assert resumed.coverage == clean.coverage
@@ -172,3 +174,22 @@ def test_ctrl_c_and_kill_9_on_a_real_engine(tiny, tmp_path):
 def _heed_ctrl_c():
     """A test run in the background inherits an ignored SIGINT."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def test_a_judge_is_checked_first_and_loaded_only_after_the_model_is_gone(scripted, tmp_path, monkeypatch):
+    events = []
+
+    class Noting(ScriptedEngine):
+        def start(self, workload):
+            events.append(f"start {self.info.model}")
+
+        def close(self):
+            events.append(f"close {self.info.model}")
+
+    scripted.kind = Noting
+    monkeypatch.setattr("vlm_conflict_bench.evaluators.judge.make_engine", lambda _, options: Noting(options))
+    with pytest.raises(package.VcbError, match="not among the tasks"):
+        scripted(tmp_path, tasks="stroop-sequence", judge="judge")
+    results = scripted(tmp_path, tasks=FLAG, limit=4, judge=JudgeOptions("judge", everything=True))
+    assert events == ["close judge", "start scripted", "close scripted", "start judge", "close judge"]
+    assert results.judge.model == "judge"

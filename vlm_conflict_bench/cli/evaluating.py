@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from vlm_conflict_bench.cli.options import Entities, Limit, assignments
+from vlm_conflict_bench.cli.options import (
+    Entities,
+    Judge,
+    JudgeAll,
+    JudgeArgs,
+    JudgeBackend,
+    JudgeBaseUrl,
+    JudgeDtype,
+    Limit,
+    assignments,
+    judge_options,
+)
 from vlm_conflict_bench.cli.results import show
 from vlm_conflict_bench.errors import VcbError
 
@@ -53,8 +64,18 @@ def evaluate(
         bool, Option("--controls", help="Add the trials that test the headline numbers.")
     ] = False,
     variants: Annotated[
-        str, Option(metavar="V,V", help="Add interventions on context-memory's prompt.")
+        str,
+        Option(
+            metavar="V,V",
+            help="Add to context-memory: chain-of-thought, same-picture, second-picture, multiple-choice, or all.",
+        ),
     ] = "",
+    judge: Judge = None,
+    judge_all: JudgeAll = False,
+    judge_backend: JudgeBackend = "auto",
+    judge_base_url: JudgeBaseUrl = None,
+    judge_dtype: JudgeDtype = "auto",
+    judge_arg: JudgeArgs = None,
     replicas: Annotated[
         int | None, Option(metavar="N", min=1, help="Run N copies of the model on Ray.")
     ] = None,
@@ -70,7 +91,8 @@ def evaluate(
     from vlm_conflict_bench.evaluators.planning import Selection, make_plan
     from vlm_conflict_bench.progress import say
 
-    design = Design(controls=controls, variants=tuple(sorted(set(_listed(variants)))))
+    judging = judge_options(judge, judge_all, judge_backend, judge_base_url, judge_dtype, judge_arg)
+    design = Design(controls=controls, variants=variants, judged=judging is not None)
     selection = Selection(_listed(tasks), suite, limit, design, extra_tokens, _shard(shard))
     options = evaluation.engine_options(
         model,
@@ -87,7 +109,7 @@ def evaluate(
         _show_sizes(plan)
         return
     try:
-        results = evaluation.run_plan(plan, options, out, backend, replicas, ray_address)
+        results = evaluation.run_plan(plan, options, out, backend, replicas, ray_address, judging)
     except KeyboardInterrupt:
         say("Interrupted: the same command resumes the run.")
         raise typer.Exit(130) from None
