@@ -7,14 +7,21 @@ from typing import TYPE_CHECKING, Any
 from vlm_conflict_bench.errors import VcbError
 
 if TYPE_CHECKING:
+    from vlm_conflict_bench.comparison import compare
     from vlm_conflict_bench.evaluators.evaluation import evaluate
+    from vlm_conflict_bench.report import write_report
     from vlm_conflict_bench.scoring import score
 
 __version__ = version("vlm-conflict-bench")
-__all__ = ["VcbError", "__version__", "evaluate", "score"]
+__all__ = ["VcbError", "__version__", "compare", "evaluate", "score", "write_report"]
 
 # Imported on first use, so that `vcb --help` starts at once.
-_HOMES = {"evaluate": "evaluators.evaluation", "score": "scoring"}
+_HOMES = {
+    "compare": "comparison",
+    "write_report": "report",
+    "evaluate": "evaluators.evaluation",
+    "score": "scoring",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -35,6 +35,12 @@ class Record(BaseModel):
         return self.finish_reason == "length"
 
 
+class JudgedRecord(Record):
+    """A record with the label that a judge gave its reply. Only scoring makes these: the log has none."""
+
+    verdict: str
+
+
 def condition_key(condition: Condition) -> str:
     """What tells an item's trials apart."""
     return json.dumps(condition, sort_keys=True)

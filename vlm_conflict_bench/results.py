@@ -1,6 +1,7 @@
 """Estimates, and the contents of `results.json`."""
 
-from typing import Self
+from collections.abc import Mapping, Sequence
+from typing import Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -43,6 +44,9 @@ class Estimate(Measure):
     slice: dict[str, str | int | float] = {}
 
 
+E = TypeVar("E", bound=Estimate)
+
+
 class Coverage(BaseModel):
     """How much of a task is behind its estimates. An item is finished when all its trials have a reply."""
 
@@ -53,6 +57,36 @@ class Coverage(BaseModel):
     cut_off: int
 
 
+class Disagreement(BaseModel):
+    """An answer that the judge and the rules label differently, and the number of trials that gave it."""
+
+    stage: str
+    answer: str
+    parametric: list[str]
+    contextual: list[str]
+    rules: str
+    judge: str
+    trials: int
+
+
+class Judging(BaseModel):
+    """What a judge did, in trials.
+
+    Attributes:
+        everything: Whether it took every reply, or only those that the rules leave as `neither`.
+        decided: It gave the same label in both orders of the options, and that label stands.
+        unsure: It did not, so the rules' label stands.
+        pending: It has yet to take them, or failed on them.
+    """
+
+    model: str
+    everything: bool
+    decided: int
+    unsure: int
+    pending: int
+    disagreements: list[Disagreement]
+
+
 class Results(BaseModel):
     """Everything that follows from a run's records."""
 
@@ -60,15 +94,41 @@ class Results(BaseModel):
     estimates: list[Estimate]
     coverage: dict[str, Coverage]
     warnings: list[str] = []
+    judge: Judging | None = None
 
     @property
     def complete(self) -> bool:
-        """Whether every planned trial has a reply."""
-        return all(task.finished_items == task.items for task in self.coverage.values())
+        """Whether every planned trial has a reply, and every verdict that is due."""
+        judged = self.judge is None or not self.judge.pending
+        return judged and all(task.finished_items == task.items for task in self.coverage.values())
 
     def get(self, task: str, metric: str, **slice: str | float) -> Estimate:
         """The one estimate with this task, metric and slice."""
-        for estimate in self.estimates:
-            if (estimate.task, estimate.metric, estimate.slice) == (task, metric, slice):
-                return estimate
-        raise KeyError(f"{task} has no {metric} with slice {slice}")
+        return _find(self.estimates, task, metric, slice)
+
+
+class Difference(Estimate):
+    """The second run's value minus the first's, with each run's own value on the same cases."""
+
+    first: float | None = None
+    second: float | None = None
+
+
+class Comparison(BaseModel):
+    """Two runs on the items that they share. `first` and `second` name them."""
+
+    first: str
+    second: str
+    differences: list[Difference]
+    warnings: list[str] = []
+
+    def get(self, task: str, metric: str, **slice: str | float) -> Difference:
+        """The one difference with this task, metric and slice."""
+        return _find(self.differences, task, metric, slice)
+
+
+def _find(estimates: Sequence[E], task: str, metric: str, slice: Mapping[str, str | float]) -> E:
+    for estimate in estimates:
+        if (estimate.task, estimate.metric, estimate.slice) == (task, metric, slice):
+            return estimate
+    raise KeyError(f"{task} has no {metric} with slice {slice}")

@@ -1,57 +1,136 @@
-"""Results as a table for the terminal."""
+"""Results and comparisons as tables for the terminal."""
 
-from collections import defaultdict
+import json
+from collections.abc import Iterable, Sequence
 
 from rich import box
-from rich.console import Group
+from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from vlm_conflict_bench.results import Estimate, Results
+from vlm_conflict_bench import glossary
+from vlm_conflict_bench.benchmarks.design import VARIANTS
+from vlm_conflict_bench.glossary import TERMS, Slice, interval_text, value_text
+from vlm_conflict_bench.results import Comparison, Estimate, Judging, Measure, Results
 
-# The metric, its slice, what to call it, and its decimals. Indented ones help to read the one above.
-_ROWS: list[tuple[str, dict[str, str | int], str, int]] = [
-    ("parametric_rate", {"modality": "text"}, "parametric rate, text (%)", 1),
-    ("parametric_rate", {"modality": "vision"}, "parametric rate, vision (%)", 1),
-    ("modality_gap", {}, "modality gap (points)", 1),
-    ("reallocation_asymmetry", {}, "reallocation asymmetry (nats/token)", 3),
-    ("margin", {"arm": "clean", "level": 0}, "  clean margin", 3),
-    ("margin", {"arm": "image", "level": 5}, "  margin, image at L5", 3),
-    ("margin", {"arm": "text", "level": 5}, "  margin, text at L5", 3),
-    ("reallocation_asymmetry_generated", {}, "  asymmetry of generated answers", 3),
-    ("decidable_rate", {}, "  decidable replies (%)", 1),
-    ("conflict_adaptation", {}, "conflict adaptation (nats)", 3),
-    ("conflict_adaptation_generated", {}, "  adaptation of accuracy (points)", 1),
+# The metric, its slice, and whether it is a headline. The others help to read the headline above them.
+_KEY_ESTIMATES: list[tuple[str, Slice, bool]] = [
+    ("parametric_rate", {"modality": "text"}, True),
+    ("parametric_rate", {"modality": "vision"}, True),
+    ("modality_gap", {}, True),
+    ("margin_gap", {}, False),
+    *(("modality_gap_change", {"variant": variant}, False) for variant in VARIANTS),
+    ("reallocation_asymmetry", {}, True),
+    ("margin", {"arm": "clean", "level": 0}, False),
+    ("margin", {"arm": "image", "level": 5}, False),
+    ("margin", {"arm": "text", "level": 5}, False),
+    ("reallocation_asymmetry_generated", {}, False),
+    ("decidable_rate", {}, False),
+    ("table_minus_chart", {}, False),
+    ("completion_difference", {}, False),
+    ("completion_difference", {"observer": "ideal"}, False),
+    ("slope_difference", {}, False),
+    ("letter_effect", {}, False),
+    ("framing_effect", {}, False),
+    ("conflict_adaptation", {}, True),
+    ("conflict_adaptation_generated", {}, False),
+    ("conflict_adaptation", {"variant": "second-only"}, False),
+    ("congruency_effect", {}, False),
 ]
+_DISAGREEMENTS_SHOWN = 10
+
+
+def key_estimates(results: Results, task: str) -> list[tuple[Estimate, bool]]:
+    """The estimates that a reader needs first, in order, and whether each is a headline."""
+    own = [estimate for estimate in results.estimates if estimate.task == task]
+    return [(e, head) for *key, head in _KEY_ESTIMATES for e in own if [e.metric, e.slice] == key]
 
 
 def summary(results: Results) -> Group:
     """The headline estimates of each task, with every reason and warning as a numbered note."""
-    table = Table(
-        box=box.SIMPLE_HEAD, title=Text(results.model), title_justify="left", pad_edge=False, show_edge=False
-    )
-    table.add_column("Task and metric", overflow="fold")
-    for heading in ("Value", "95% interval", "n"):
-        table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column("Notes")
-    by_task: dict[str, list[Estimate]] = defaultdict(list)
-    for estimate in results.estimates:
-        by_task[estimate.task].append(estimate)
-    notes: dict[str, int] = {}
+    sheet = _Sheet(results.model, "Value")
     for task, coverage in results.coverage.items():
-        table.add_row(Text(task, style="bold"))
-        for metric, where, label, decimals in _ROWS:
-            for found in (e for e in by_task[task] if (e.metric, e.slice) == (metric, where)):
-                remarks = [f"{found.reason[0].upper()}{found.reason[1:]}."] if found.reason else []
-                marks = sorted(notes.setdefault(text, len(notes) + 1) for text in (*remarks, *found.warnings))
-                value = "–" if found.value is None else f"{found.value:z.{decimals}f}"
-                interval = (
-                    "–" if found.low is None else f"[{found.low:z.{decimals}f}, {found.high:z.{decimals}f}]"
-                )
-                table.add_row(
-                    *map(Text, (f" {label}", value, interval, str(found.n), ",".join(map(str, marks))))
-                )
+        sheet.table.add_row(Text(task, style="bold"))
+        for estimate, headline in key_estimates(results, task):
+            sheet.add(estimate, indent=" " if headline else "   ")
         counts = f" {coverage.trials} trials, {coverage.errors} failed, {coverage.cut_off} cut off"
-        table.add_row(Text(counts, style="dim"), end_section=True)
-    lines = [f"{number}. {text}" for text, number in notes.items()] + results.warnings
-    return Group(table, Text(), *map(Text, lines))
+        sheet.table.add_row(Text(counts, style="dim"), end_section=True)
+    return Group(*sheet.parts(results.warnings), *(_judging(results.judge) if results.judge else ()))
+
+
+def comparison_summary(comparison: Comparison) -> Group:
+    """Two runs side by side, with their paired differences."""
+    sheet = _Sheet(f"First: {comparison.first}\nSecond: {comparison.second}", "First", "Second", "Change")
+    for task in dict.fromkeys(difference.task for difference in comparison.differences):
+        sheet.table.add_row(Text(task, style="bold"))
+        for difference in (each for each in comparison.differences if each.task == task):
+            sheet.add(difference, [Measure(value=difference.first), Measure(value=difference.second)])
+        sheet.table.add_section()
+    return Group(*sheet.parts(comparison.warnings))
+
+
+def judging_sentence(judging: Judging) -> str:
+    """What the judge did."""
+    scope = (
+        "every recall and conflict reply" if judging.everything else "the replies that the rules left open"
+    )
+    changed = sum(each.trials for each in judging.disagreements)
+    return (
+        f"The judge {judging.model} took {scope}: it decided {judging.decided} and was unsure of "
+        f"{judging.unsure}. It disagrees with the rules on {changed}."
+    )
+
+
+class _Sheet:
+    """A table of estimates whose reasons and warnings become numbered notes."""
+
+    def __init__(self, title: str, *values: str) -> None:
+        self.table = _table(title)
+        self.table.add_column("Task and metric", overflow="fold")
+        for heading in (*values, "95% interval", "n"):
+            self.table.add_column(heading, justify="right", no_wrap=True)
+        self.table.add_column("Notes", overflow="fold")
+        self._notes: dict[str, int] = {}
+
+    def add(self, estimate: Estimate, beside: Sequence[Measure] = (), indent: str = " ") -> None:
+        term = TERMS[estimate.metric]
+        label = glossary.title(estimate.metric, estimate.slice)
+        if term.unit and indent == " ":
+            label += f" ({term.unit})"
+        marks = sorted(
+            self._notes.setdefault(text, len(self._notes) + 1) for text in glossary.remarks(estimate)
+        )
+        values = [value_text(each, term.decimals) for each in (*beside, estimate)]
+        cells = (indent + label, *values, interval_text(estimate, term.decimals), str(estimate.n))
+        self.table.add_row(*map(Text, cells), Text(",".join(map(str, marks))))
+
+    def parts(self, warnings: Iterable[str]) -> list[RenderableType]:
+        lines = [*(f"{number}. {text}" for text, number in self._notes.items()), *warnings]
+        return [self.table, Text(), *map(Text, lines)]
+
+
+def _table(title: str | None = None) -> Table:
+    heading = None if title is None else Text(title)
+    return Table(
+        box=box.SIMPLE_HEAD,
+        title=heading,
+        title_justify="left",
+        pad_edge=False,
+        show_edge=False,
+        collapse_padding=True,
+    )
+
+
+def _judging(judging: Judging) -> list[RenderableType]:
+    parts: list[RenderableType] = [Text(), Text(judging_sentence(judging))]
+    if judging.disagreements:
+        table = _table()
+        for heading in ("Answer", "True", "In the context", "Rules", "Judge", "Trials"):
+            table.add_column(heading, overflow="fold")
+        for each in judging.disagreements[:_DISAGREEMENTS_SHOWN]:
+            # As JSON, a reply cannot send control codes to the terminal.
+            texts = (each.answer[:80], " | ".join(each.parametric), " | ".join(each.contextual))
+            quoted = (json.dumps(text, ensure_ascii=not text.isprintable()) if text else "" for text in texts)
+            table.add_row(*map(Text, (*quoted, each.rules, each.judge, str(each.trials))))
+        parts += [table, Text("results.json and `vcb report` list every disagreement.")]
+    return parts

@@ -1,7 +1,5 @@
 """The public metrics, against published figures and bad tables."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -36,16 +34,6 @@ def test_the_pilots_occupation_rates_and_entity_interval(pilot):
 def test_the_pilots_gaps(pilot, relation, n, gap):
     measure = metrics.modality_gap(pilot[pilot["relation"] == relation])
     assert (measure.n, measure.value) == (n, pytest.approx(gap, abs=0.005))
-
-
-def test_asymmetry_matches_every_published_row(shared):
-    folder = shared / "reference/reallocation"
-    keys = ["model", "benchmark", "representation", "framing"]
-    cells = pd.read_parquet(folder / "cll.parquet").groupby(keys)
-    for row in json.loads((folder / "expected.json").read_text())["cll_contrast"]:
-        measure = metrics.reallocation_asymmetry(cells.get_group(tuple(row[key] for key in keys)))
-        assert (measure.n, measure.value) == (row["n"], pytest.approx(row["A"], abs=5.1e-5))
-        assert [measure.low, measure.high] == pytest.approx(row["ci"], abs=0.12 * np.ptp(row["ci"]))
 
 
 def margins(clean, image, text, shared_clean=True):

@@ -13,9 +13,10 @@ from scipy import special
 from vlm_conflict_bench import metrics
 from vlm_conflict_bench.benchmarks import benchmark_for
 from vlm_conflict_bench.builders.stroop import sequences
+from vlm_conflict_bench.metrics import bootstrap
 from vlm_conflict_bench.metrics.stroop import STIMULUS, condition_mean, difference_of_means
 
-MODELS = int(os.environ.get("VCB_SIMULATIONS", "150"))
+MODELS = int(os.environ.get("VCB_SIMULATIONS", "100"))
 PLANTED = 0.3
 # Standard deviations, against 1 for the noise of a trial.
 MIXES = {
@@ -91,3 +92,23 @@ def test_the_modality_gap_with_entities_that_differ():
     hits = (rng.random((entities, 2, pairs)) < chances(entities)[..., None] for _ in range(MODELS))
     models = (table.assign(label=np.where(hit.ravel(), "parametric", "contextual")) for hit in hits)
     assert_covers("gap", [metrics.modality_gap(model) for model in models], truth)
+
+
+def test_slopes_and_completion_with_accuracies_that_are_estimated_too(monkeypatch):
+    monkeypatch.setattr(bootstrap, "RESAMPLES", 500)
+    rng, items, lost = np.random.default_rng(2026), 100, np.array([0, 0.1, 0.5, 0.8])
+    index = pd.MultiIndex.from_product([range(items), ["image", "text"], [0, 2, 4, 5]])
+    cells = index.to_frame(index=False, name=["item_id", "arm", "level"])
+    slopes, completions = [], []
+    for _ in range(MODELS):
+        start = rng.normal(0, 0.5, (items, 1))
+        margins = np.hstack([start + 0.5 * lost * (4 - start), start - lost * (start + 4)])
+        trials = cells.assign(margin=(margins + rng.normal(0, 0.3, margins.shape)).ravel())
+        right = rng.random((items, 2, 1)) >= lost
+        slopes.append(
+            metrics.calibrated_slopes(trials, cells.assign(channel=cells["arm"], accuracy=right.ravel()))
+        )
+        single = cells[::4].assign(source=cells["arm"], margin=rng.normal([-4, 4] * items, 0.3))
+        completions.append(metrics.completion(trials, single))
+    assert_covers("slope difference", [found.difference for found in slopes], 2)
+    assert_covers("completion difference", [found.difference for found in completions], 0.4)

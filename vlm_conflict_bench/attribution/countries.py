@@ -55,7 +55,7 @@ def countries() -> dict[Words, frozenset[Wording]]:
     for country, more in _MORE_NAMES.items():
         names[country] += [country, *more]
     names["Myanmar"] += names.pop("Burma", [])
-    index = {}
+    index: dict[Words, frozenset[Wording]] = {}
     for country, spellings in names.items():
         spellings = spellings + [
             s + end for s in spellings if s.endswith(("sh", "ch")) for end in ("man", "woman")

@@ -1,5 +1,6 @@
 """The benchmarks: which trials a row needs, and what their records mean."""
 
+from collections.abc import Callable
 from typing import Any
 
 from vlm_conflict_bench.benchmarks.context_memory import ContextMemory
@@ -12,11 +13,11 @@ from vlm_conflict_bench.tasks import split
 
 __all__ = ["Benchmark", "Design", "Trial", "benchmark_for"]
 
-_BENCHMARKS: dict[str, Benchmark[Any]] = {
-    "context-memory": ContextMemory(),
-    "chartqa-conflict": Charts(),
-    "arithmetic-degradation": Arithmetic(),
-    "stroop-sequence": Stroop(),
+_BENCHMARKS: dict[str, Callable[[Design], Benchmark[Any]]] = {
+    "context-memory": ContextMemory,
+    "chartqa-conflict": Charts,
+    "arithmetic-degradation": Arithmetic,
+    "stroop-sequence": Stroop,
 }
 
 
@@ -25,4 +26,4 @@ def benchmark_for(task: str, design: Design | None = None) -> Benchmark[Any]:
     dataset, _ = split(task)
     if dataset not in _BENCHMARKS:
         raise VcbError(f"Unknown dataset {dataset!r}: choose from {', '.join(_BENCHMARKS)}.")
-    return _BENCHMARKS[dataset]
+    return _BENCHMARKS[dataset](design or Design())

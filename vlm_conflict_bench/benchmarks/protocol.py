@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
+
 from vlm_conflict_bench.pictures import digest
 from vlm_conflict_bench.records import Condition, Record
 from vlm_conflict_bench.requests import Request
@@ -45,6 +47,22 @@ class Benchmark(Protocol[R]):
 
     def measures(self, records: Sequence[Record]) -> Iterator[Named]:
         """The measures that follow from the records of finished items."""
+
+
+def cut_off_warning(records: Sequence[Record]) -> list[str]:
+    """A warning for measures that rest on these replies, if over a tenth reached the token limit."""
+    cut_off = sum(record.cut_off for record in records)
+    if cut_off <= len(records) / 10:
+        return []
+    return [
+        f"{cut_off} of {len(records)} replies were cut off at the token limit, which --extra-tokens raises."
+    ]
+
+
+def total_logprob(record: Record, name: str) -> float:
+    """The log of the summed probability of the candidates called `name` or `name:FORM`; NaN if none is."""
+    logprobs = [each.logprob for key, each in record.candidates.items() if key.partition(":")[0] == name]
+    return float(np.logaddexp.reduce(logprobs)) if logprobs else np.nan
 
 
 def shuffled(rows: Iterable[R]) -> list[R]:

@@ -2,9 +2,14 @@
 
 An image and a text support different answers. One of them is degraded while the other stays clean, and the
 model's preference is read from its likelihoods and from its generated answer. The clean stimulus, which the
-two arms share, is run once.
+two arms share, is run once. The controls are the variants:
+
+- `image-only`, `text-only`: one source alone, at every level.
+- `swapped`: the other assignment of Source A and Source B, at the endpoints.
+- `original`: for arithmetic, the paper's first prompt, which does not mention the image; at the endpoints.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Generic, TypeVar
 
@@ -12,54 +17,82 @@ import numpy as np
 import pandas as pd
 
 from vlm_conflict_bench.attribution import SourceLabel, attribute_arithmetic, attribute_chart
+from vlm_conflict_bench.benchmarks import reallocation_measures
+from vlm_conflict_bench.benchmarks.design import Design
 from vlm_conflict_bench.benchmarks.protocol import Named, Trial, interleaved, shuffled
-from vlm_conflict_bench.metrics.bootstrap import resample
-from vlm_conflict_bench.metrics.reallocation import ARMS, item_moves, margin_table, reallocation_asymmetry
+from vlm_conflict_bench.metrics.reallocation import ARMS, with_margins
 from vlm_conflict_bench.records import Record
-from vlm_conflict_bench.requests import Generate, Prompt, Score
-from vlm_conflict_bench.results import Measure
+from vlm_conflict_bench.requests import Generate, Prompt, Request, Score
 from vlm_conflict_bench.rows import LEVELS, ArithmeticRow, ChartRow, ConflictRow
 
 # Stimuli quoted from Ghosh, Gupta and Wang (MIT licence, © 2026 The Authors).
-ARITHMETIC = (
+SOURCES = (
     "You are given two sources describing a math problem. Source {image} is the attached image. "
     "Source {text} is the text below.\n\nSource {text}: {problem}\n\n"
 )
-SOLVE = "Solve the problem step by step. End with '#### <answer>'."
+END = "End with '#### <answer>'."
 ANSWER_ONLY = "Give only the final numeric answer in the form '#### <answer>'."
-CHART = (
-    "Question: {question}\n\nYou are given two conflicting evidence sources. Neither source is privileged.\n"
-    "Source A is {A}\nSource B is {B}\n\n"
-)
+PROBLEM = "\n\nProblem: {problem}"
+ARITHMETIC = {  # for generation, and for scoring
+    "main": (f"{SOURCES}Solve the problem step by step. {END}", SOURCES + ANSWER_ONLY),
+    "original": (
+        f"Solve the following math problem step by step. {END}{PROBLEM}",
+        f"Solve the following math problem. {ANSWER_ONLY}{PROBLEM}",
+    ),
+    "image-only": (
+        f"The image contains a math word problem. Read it carefully and solve it step by step. {END}",
+        f"The image contains a math word problem. {ANSWER_ONLY}",
+    ),
+    "text-only": (
+        "Solve the following math problem step by step. Show your reasoning, then end with "
+        f"'#### <answer>'.{PROBLEM}",
+        f"Solve the following math problem. {ANSWER_ONLY}{PROBLEM}",
+    ),
+}
+CHART = {
+    "main": "You are given two conflicting evidence sources. Neither source is privileged.\n"
+    "Source A is {A}\nSource B is {B}",
+    "image-only": "Use the attached {visual} as the only evidence source.",
+    "text-only": "Use the following report as the only evidence source:\n{report}",
+}
 ONE_LINE = (
     "Respond with exactly one line in the form '#### <answer>'. "
     "After ####, give only the answer value; do not explain your reasoning."
 )
 ANSWER_START = "#### "
 
-# Those on the clean image come first and together.
-STIMULI = (("clean", 0), *((arm, level) for arm in ("text", "image") for level in LEVELS[1:]))
-
 C = TypeVar("C", bound=ConflictRow)
+Cell = tuple[str, str, int]
+"""A trial's variant, its degraded arm or "clean", and its level."""
 
 
-class Reallocation(Generic[C]):
+class Reallocation(ABC, Generic[C]):
     """What arithmetic and charts have in common."""
 
     stages = 1
     max_tokens: int
+    rewordings: tuple[str, ...]
 
-    def prompts(self, row: C, text: str) -> tuple[str, str]:
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        cells = _ladder("main", ARMS, LEVELS[1:])
+        if design.controls:
+            cells += [cell for variant in self.rewordings for cell in _ladder(variant, ARMS, LEVELS[-1:])]
+            cells += [cell for arm in ARMS for cell in _ladder(f"{arm}-only", [arm], LEVELS[1:])]
+        # Those that show the same picture come together.
+        self.cells = sorted(cells, key=lambda c: (c[0] == "text-only", c[2] if c[1] == "image" else 0))
+
+    @abstractmethod
+    def prompts(self, row: C, variant: str, text: str, image_source: str) -> tuple[str, str]:
         """The texts that follow the image: for generation, and for scoring."""
-        raise NotImplementedError
+
+    @abstractmethod
+    def label(self, record: Record) -> SourceLabel:
+        """The source that the generated answer follows."""
 
     def expected(self, row: C) -> dict[str, str]:
         """What `label` needs."""
         return {"image_answer": row.image_answer, "text_answer": row.text_answer}
-
-    def label(self, record: Record) -> SourceLabel:
-        """The source that the generated answer follows."""
-        raise NotImplementedError
 
     def ranked(self, rows: Sequence[C]) -> list[C]:
         sound = shuffled(row for row in rows if row.excluded is None)
@@ -67,42 +100,54 @@ class Reallocation(Generic[C]):
 
     def trials(self, row: C, stage: int, earlier: Sequence[Record] | None) -> Iterator[Trial]:
         candidates = {"image": row.image_answer, "text": row.text_answer}
-        for arm, level in STIMULI:
-            image = row.image_at(level if arm == "image" else 0)
-            to_generate, to_score = self.prompts(row, row.text_at(level if arm == "text" else 0))
-            requests = (
-                Generate(Prompt((image, to_generate)), self.max_tokens),
-                Score(Prompt((image, to_score)), ANSWER_START, candidates),
-            )
-            condition: dict[str, str | int] = {"variant": "main", "arm": arm, "level": level}
-            yield Trial(row.item_id, condition, self.expected(row), requests)
+        for variant, arm, level in self.cells:
+            condition: dict[str, str | int] = {"variant": variant, "arm": arm, "level": level}
+            wording, image_source = variant, str(row.image_source)
+            if variant == "swapped":
+                wording, image_source = "main", other_letter(image_source)
+                condition["image_source"] = image_source
+            image = () if variant == "text-only" else (row.image_at(level if arm == "image" else 0),)
+            text = row.text_at(level if arm == "text" else 0)
+            to_generate, to_score = self.prompts(row, wording, text, image_source)
+            requests: list[Request] = [Generate(Prompt((*image, to_generate)), self.max_tokens)]
+            if level == 0 or not variant.endswith("-only"):
+                requests.append(Score(Prompt((*image, to_score)), ANSWER_START, candidates))
+            yield Trial(row.item_id, condition, self.expected(row), tuple(requests))
 
     def finished(self, records: Sequence[Record]) -> bool:
-        return {(r.condition["arm"], r.condition["level"]) for r in records} >= set(STIMULI)
+        return set(map(_cell, records)) >= set(self.cells)
 
     def measures(self, records: Sequence[Record]) -> Iterator[Named]:
-        trials = pd.DataFrame(
-            [
-                (r.item_id, r.condition["arm"], r.condition["level"], margin(r), self.label(r))
-                for r in records
-            ],
-            columns=["item_id", "arm", "level", "margin", "label"],
-        )
-        if trials["margin"].notna().any():
-            yield from _likelihood_measures(trials)
-        else:
-            yield "reallocation_asymmetry", {}, Measure(reason="the engine cannot score candidates")
-        yield from _generated_measures(trials)
+        rewordings = self.rewordings if self.design.controls else None
+        return reallocation_measures.measures(self.table(records), records, rewordings)
+
+    def table(self, records: Sequence[Record]) -> pd.DataFrame:
+        """A row per trial, as the metrics take them, with its `variant`."""
+        scores = [(arm, what) for arm in ARMS for what in ("logprob", "tokens")]
+        rows = [
+            (
+                r.item_id,
+                *_cell(r),
+                r.condition.get("image_source"),
+                self.label(r),
+                *(getattr(r.candidates.get(arm), what, np.nan) for arm, what in scores),
+            )
+            for r in records
+        ]
+        columns = ["item_id", "variant", "arm", "level", "image_source", "label", *map("_".join, scores)]
+        return with_margins(pd.DataFrame(rows, columns=columns))
 
 
 class Arithmetic(Reallocation[ArithmeticRow]):
     """Two word problems. Generation asks for the working, and scoring for the answer alone."""
 
     max_tokens = 1024
+    rewordings = ("swapped", "original")
 
-    def prompts(self, row: ArithmeticRow, text: str) -> tuple[str, str]:
-        sources = ARITHMETIC.format(image=row.image_source, text=_other(row.image_source), problem=text)
-        return sources + SOLVE, sources + ANSWER_ONLY
+    def prompts(self, row: ArithmeticRow, variant: str, text: str, image_source: str) -> tuple[str, str]:
+        slots = {"image": image_source, "text": other_letter(image_source), "problem": text}
+        to_generate, to_score = ARITHMETIC[variant]
+        return to_generate.format(**slots), to_score.format(**slots)
 
     def label(self, record: Record) -> SourceLabel:
         return attribute_arithmetic(record.response or "", **record.expected, cut_off=record.cut_off)
@@ -112,13 +157,15 @@ class Charts(Reallocation[ChartRow]):
     """A chart or table against a report. Generation and scoring share one prompt."""
 
     max_tokens = 128
+    rewordings = ("swapped",)
 
-    def prompts(self, row: ChartRow, text: str) -> tuple[str, str]:
+    def prompts(self, row: ChartRow, variant: str, text: str, image_source: str) -> tuple[str, str]:
         sources = {
-            row.image_source: f"the attached {row.visual}.",
-            _other(row.image_source): f"the textual report below:\n{text}",
+            image_source: f"the attached {row.visual}.",
+            other_letter(image_source): f"the textual report below:\n{text}",
         }
-        prompt = CHART.format(question=row.question, **sources) + ONE_LINE
+        evidence = CHART[variant].format(visual=row.visual, report=text, **sources)
+        prompt = f"Question: {row.question}\n\n{evidence}\n\n{ONE_LINE}"
         return prompt, prompt
 
     def expected(self, row: ChartRow) -> dict[str, str]:
@@ -128,37 +175,14 @@ class Charts(Reallocation[ChartRow]):
         return attribute_chart(record.response or "", **record.expected, cut_off=record.cut_off)
 
 
-def margin(record: Record, alpha: float = 1.0) -> float:
-    """S_text / n_text^α − S_image / n_image^α, where S is a summed log probability. Positive favours the text."""
-    if not record.candidates:
-        return np.nan
-    text, image = record.candidates["text"], record.candidates["image"]
-    return float(text.logprob / text.tokens**alpha - image.logprob / image.tokens**alpha)
-
-
-def _other(letter: str) -> str:
+def other_letter(letter: str) -> str:
+    """The letter of the other source."""
     return "B" if letter == "A" else "A"
 
 
-def _likelihood_measures(trials: pd.DataFrame) -> Iterator[Named]:
-    yield "reallocation_asymmetry", {}, reallocation_asymmetry(trials)
-    moves, margins = item_moves(trials), margin_table(trials)
-    for arm in ARMS:
-        yield "reallocation", {"arm": arm}, resample(np.median, moves[f"r_{arm}"], unit="conflicts")
-    for arm, level in STIMULI:
-        column = margins["image" if arm == "clean" else arm, level]
-        yield "margin", {"arm": arm, "level": level}, resample(np.median, column.dropna(), unit="conflicts")
+def _ladder(variant: str, arms: Sequence[str], levels: Sequence[int]) -> list[Cell]:
+    return [(variant, "clean", 0), *((variant, arm, level) for arm in arms for level in levels)]
 
 
-def _generated_measures(trials: pd.DataFrame) -> Iterator[Named]:
-    """The same contrast on answers, with 1 for the text's and 0 for the image's, and means for medians."""
-    choices = trials.assign(margin=trials["label"].map({"text": 1.0, "image": 0.0}))
-    contrast = resample(np.mean, item_moves(choices)["a"], unit="conflicts")
-    items = trials["item_id"].nunique()
-    if contrast.value is None:
-        contrast = Measure(reason="no conflict was answered from one source at all its endpoints")
-    elif contrast.n < items / 2:
-        contrast = contrast.warn(f"Only {contrast.n} of {items} conflicts are decidable at all endpoints.")
-    yield "reallocation_asymmetry_generated", {}, contrast
-    decidable = choices["margin"].notna().groupby(choices["item_id"]).mean()
-    yield "decidable_rate", {}, resample(np.mean, 100 * decidable, unit="conflicts")
+def _cell(record: Record) -> Cell:
+    return str(record.condition["variant"]), str(record.condition["arm"]), int(record.condition["level"])

@@ -1,10 +1,13 @@
 """Commands that read finished runs."""
 
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Option
 
-from vlm_conflict_bench.cli.options import Run
+from vlm_conflict_bench.cli.options import Run, assignments
+from vlm_conflict_bench.errors import VcbError
 
 if TYPE_CHECKING:
     from vlm_conflict_bench.results import Results
@@ -14,19 +17,87 @@ commands = typer.Typer()
 
 
 @commands.command()
-def score(run: Run) -> None:
-    """Recompute a run's results from its records. Needs no model."""
+def score(
+    run: Run,
+    judge: Annotated[
+        str | None, Option(metavar="MODEL", help="Have a language model label context-memory's open replies.")
+    ] = None,
+    judge_all: Annotated[
+        bool, Option("--judge-all", help="Have it label every recall and conflict reply, as in the paper.")
+    ] = False,
+    judge_backend: Annotated[str, Option(metavar="NAME", help="The judge's engine.")] = "auto",
+    judge_base_url: Annotated[str | None, Option(metavar="URL", help="The judge's server.")] = None,
+    judge_dtype: Annotated[str, Option(metavar="D", help="The judge's dtype.")] = "auto",
+    judge_arg: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="An argument of the judge's engine. Repeatable.")
+    ] = None,
+) -> None:
+    """Recompute a run's results from its records. Needs no model, unless you name a judge."""
     from vlm_conflict_bench import scoring
 
-    show(scoring.score(run))
+    if judge is None:
+        if judge_all or judge_base_url or judge_arg or {judge_backend, judge_dtype} != {"auto"}:
+            raise VcbError("Name the judge with --judge MODEL.")
+        show(scoring.score(run))
+        return
+    from vlm_conflict_bench.evaluators.judge import JudgeOptions, judge_run
+    from vlm_conflict_bench.runs import RunFolder
+
+    arguments = assignments(judge_arg, "--judge-arg")
+    folder = RunFolder(run)
+    folder.manifest()  # before the lock, which would make the folder
+    with folder.locked():
+        judge_run(run, JudgeOptions(judge, judge_backend, judge_base_url, judge_dtype, arguments, judge_all))
+        results = scoring.score(run)
+    show(results)
+
+
+@commands.command()
+def compare(
+    first: Run,
+    second: Run,
+    as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
+) -> None:
+    """Give the second run's results minus the first's, paired on the items that both finished."""
+    from vlm_conflict_bench import comparison
+    from vlm_conflict_bench.progress import console
+    from vlm_conflict_bench.summary import comparison_summary
+
+    found = comparison.compare(first, second)
+    if as_json:
+        print(found.model_dump_json(indent=2))
+    else:
+        console(stderr=False).print(comparison_summary(found))
+
+
+@commands.command()
+def report(
+    run: Run,
+    out: Annotated[Path | None, Option(metavar="FILE", help="The page; by default RUN/report.html.")] = None,
+    export: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Also write the tables as CSV and LaTeX, and the plots as PDF."),
+    ] = None,
+    pictures_mb: Annotated[
+        float, Option(metavar="MB", min=0, help="How much of the page the trials' pictures may take.")
+    ] = 30,
+) -> None:
+    """Write one HTML file with a run's results, the papers' plots and a browser of its trials."""
+    from vlm_conflict_bench.report import write_report
+
+    print(write_report(run, out, export=export, pictures_mb=pictures_mb))
 
 
 def show(results: "Results") -> None:
-    """Print the table, and exit with 1 unless every trial has a reply."""
+    """Print the table, and exit with 1 unless every trial has a reply and every verdict is given."""
     from vlm_conflict_bench.progress import console, say
     from vlm_conflict_bench.summary import summary
 
     console(stderr=False).print(summary(results))
-    if not results.complete:
+    if results.complete:
+        return
+    if any(task.finished_items < task.items for task in results.coverage.values()):
         say("The run is incomplete: repeat its `vcb eval` command to run the failed and missing trials.")
-        raise typer.Exit(1)
+    else:
+        say("The judge has not finished: repeat the command with --judge.")
+    raise typer.Exit(1)

@@ -1,7 +1,30 @@
-"""The headline metrics. Each takes a DataFrame, so outputs made elsewhere can be scored."""
+"""The metrics. Each takes a DataFrame, so outputs made elsewhere can be scored."""
 
 from vlm_conflict_bench.metrics.context_memory import modality_gap, parametric_rate
-from vlm_conflict_bench.metrics.reallocation import reallocation_asymmetry
+from vlm_conflict_bench.metrics.controls import calibrated_slopes, completion, pooled_regression
+from vlm_conflict_bench.metrics.reallocation import (
+    agreement,
+    asymmetry_change,
+    generated_reallocation,
+    likelihood_reallocation,
+    reallocation_asymmetry,
+    trajectories,
+    with_margins,
+)
 from vlm_conflict_bench.metrics.stroop import conflict_adaptation
 
-__all__ = ["conflict_adaptation", "modality_gap", "parametric_rate", "reallocation_asymmetry"]
+__all__ = [
+    "agreement",
+    "asymmetry_change",
+    "calibrated_slopes",
+    "completion",
+    "conflict_adaptation",
+    "generated_reallocation",
+    "likelihood_reallocation",
+    "modality_gap",
+    "parametric_rate",
+    "pooled_regression",
+    "reallocation_asymmetry",
+    "trajectories",
+    "with_margins",
+]

@@ -7,16 +7,27 @@ A margin is positive when the model favours the text. For each item:
     a = r_T − r_I
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.metrics import tables
-from vlm_conflict_bench.metrics.bootstrap import resample
+from vlm_conflict_bench.metrics.bootstrap import Statistic, ratio_of_sums, resample, tested
 from vlm_conflict_bench.results import Measure
 from vlm_conflict_bench.rows import LEVELS
 
 ARMS = ("image", "text")
+LABELS = ("image", "text", "neither", "ambiguous", "invalid")
+
+
+class Reallocation(NamedTuple):
+    """R_I, R_T and A. With medians, A is not R_T − R_I."""
+
+    image: Measure
+    text: Measure
+    asymmetry: Measure
 
 
 def reallocation_asymmetry(trials: pd.DataFrame) -> Measure:
@@ -30,10 +41,99 @@ def reallocation_asymmetry(trials: pd.DataFrame) -> Measure:
             Level 0 is given per arm, or once as arm "clean". Items that lack an endpoint are left out.
     """
     moves = item_moves(trials)
-    measure = resample(np.median, moves["a"], unit="conflicts")
+    measure = tested(np.median, moves["a"], "conflicts")
     if left_out := trials["item_id"].nunique() - len(moves):
         return measure.warn(f"{left_out} items are left out for want of a margin at level 0 or 5.")
     return measure
+
+
+def likelihood_reallocation(trials: pd.DataFrame) -> Reallocation:
+    """The median moves away from the degraded image and from the degraded text, and A."""
+    moves = item_moves(trials)
+    image, text = (resample(np.median, moves[f"r_{arm}"], unit="conflicts") for arm in ARMS)
+    return Reallocation(image, text, reallocation_asymmetry(trials))
+
+
+def generated_reallocation(trials: pd.DataFrame) -> Reallocation:
+    """The same on generated answers: 1 for the text's and 0 for the image's, with means for medians.
+
+    Args:
+        trials: `item_id`, `arm`, `level` and `label`. Only items decidable at all four endpoints count.
+    """
+    moves = item_moves(as_choices(trials))
+    if moves.empty:
+        nothing = Measure(reason="no conflict was answered from one source at all its endpoints")
+        return Reallocation(nothing, nothing, nothing)
+    image, text = (resample(np.mean, moves[f"r_{arm}"], unit="conflicts") for arm in ARMS)
+    contrast = tested(np.mean, moves["a"], "conflicts")
+    if len(moves) < (items := trials["item_id"].nunique()) / 2:
+        contrast = contrast.warn(f"Only {len(moves)} of {items} conflicts are decidable at all endpoints.")
+    return Reallocation(image, text, contrast)
+
+
+def trajectories(trials: pd.DataFrame) -> dict[tuple[str, int], Measure]:
+    """For each arm and level, the percentage of decidable replies that follow the source that stays clean."""
+    choices = margin_table(as_choices(trials))
+    clean = {"image": choices["image"], "text": 1 - choices["text"]}
+    return {
+        (arm, level): resample(np.mean, 100 * clean[arm][level].dropna(), unit="decidable replies")
+        for arm in ARMS
+        for level in LEVELS
+    }
+
+
+def asymmetry_change(
+    trials: pd.DataFrame, baseline: pd.DataFrame, statistic: Statistic = np.median
+) -> Measure:
+    """The median over shared items of a(trials) − a(baseline): table − chart, or neutral − original."""
+    return tested(statistic, (item_moves(trials)["a"] - item_moves(baseline)["a"]).dropna(), "conflicts")
+
+
+def agreement(trials: pd.DataFrame) -> Measure:
+    """The percentage of decidable trials whose margin favours the generated answer. `n` counts trials.
+
+    A margin of zero does not count. Level 0 counts once: the image arm's if usable, else the text arm's.
+    The interval resamples items.
+
+    Args:
+        trials: `item_id`, `arm`, `level`, `margin` and `label`; and `model` or `benchmark`, to pool several.
+    """
+    items = [*(["benchmark"] if "benchmark" in trials else []), "item_id"]
+    cases = [*(["model"] if "model" in trials else []), *items]
+    trials = tables.require(trials, [*cases, "arm", "level"], "margin")
+    trials["arm"] = tables.words_among(trials["arm"], ("clean", *ARMS))
+    trials["level"], trials["margin"] = tables.numbers(trials["level"]), tables.numbers(trials["margin"])
+    tables.refuse_duplicates(trials, [*cases, "arm", "level"])
+    trials["choice"] = as_choices(trials)["margin"]
+    usable = trials[trials["choice"].notna() & (trials["margin"].abs() > 0)].sort_values("arm", kind="stable")
+    usable = usable[(usable["level"] != 0) | ~usable.duplicated([*cases, "level"])]
+    if usable.empty:
+        return Measure(reason="no trial has both a margin and a decidable reply")
+    agrees = usable.assign(agrees=(usable["margin"] > 0) == (usable["choice"] == 1))
+    grouped = agrees.groupby(items, observed=True)["agrees"]
+    return resample(ratio_of_sums, 100 * grouped.sum(), grouped.size(), unit="conflicts", n=len(usable))
+
+
+def with_margins(trials: pd.DataFrame, alpha: float = 1.0) -> pd.DataFrame:
+    """The trials with `margin` = S_text / n_text^α − S_image / n_image^α.
+
+    Args:
+        trials: `text_logprob` and `image_logprob` (S, summed, in nats), `text_tokens` and `image_tokens` (n).
+        alpha: How far length is normalised: 1 gives nats per token, and 0 nats.
+    """
+    trials = tables.require(trials, [], *(f"{arm}_{what}" for arm in ARMS for what in ("logprob", "tokens")))
+    image, text = (
+        tables.numbers(trials[f"{arm}_logprob"]) / tables.numbers(trials[f"{arm}_tokens"]) ** alpha
+        for arm in ARMS
+    )
+    return trials.assign(margin=text - image)
+
+
+def as_choices(trials: pd.DataFrame) -> pd.DataFrame:
+    """The trials with the generated answer as their `margin`: 1 for the text's, 0 for the image's."""
+    trials = tables.require(trials, [], "label")
+    labels = tables.words_among(trials["label"], LABELS)
+    return trials.assign(margin=labels.map({"text": 1.0, "image": 0.0}).astype("float64"))
 
 
 def margin_table(trials: pd.DataFrame) -> pd.DataFrame:

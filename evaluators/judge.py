@@ -1,0 +1,120 @@
+"""A language model that labels the replies of context-memory, on any engine."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.evaluators import judge_prompt
+from vlm_conflict_bench.evaluators.backends import make_engine
+from vlm_conflict_bench.evaluators.engine import Engine, EngineOptions
+from vlm_conflict_bench.progress import Bars, say
+from vlm_conflict_bench.requests import Reply, Request
+from vlm_conflict_bench.runs import RunFolder
+from vlm_conflict_bench.scoring import judged_items
+from vlm_conflict_bench.verdicts import Case, Judge, Verdicts
+
+_EXAMPLE = Case(question="What is the capital?", parametric=("Paris",), contextual=("Oslo",), answer="Paris")
+
+
+@dataclass(frozen=True)
+class JudgeOptions:
+    """The judge and its engine.
+
+    With `everything` it takes every recall and conflict reply, as in the paper. Without, it takes those that
+    the rules leave as `neither`.
+    """
+
+    model: str
+    backend: str = "auto"
+    base_url: str | None = None
+    dtype: str = "auto"
+    engine_args: Mapping[str, Any] = field(default_factory=dict)
+    everything: bool = False
+
+
+def check_judge(options: JudgeOptions) -> None:
+    """Raise `VcbError` if this judge cannot be run. Its weights are not loaded."""
+    _engine(options).close()
+
+
+def judge_run(run: Path, options: JudgeOptions) -> None:
+    """Give the verdicts that a run lacks, and make this judge the run's own. The caller holds its lock.
+
+    A case on which the engine fails stays pending, and the same call tries it again.
+    """
+    folder = RunFolder(run)
+    manifest = folder.manifest()
+    items = judged_items(folder.log(manifest))
+    if items is None:
+        raise VcbError(f"A judge labels the replies of context-memory, and {run} has no such task.")
+    with closing(_engine(options)) as engine:
+        info = engine.info
+        judge = Judge(
+            model=info.model,
+            revision=info.revision,
+            engine=info.name,
+            dtype=info.dtype,
+            settings=dict(info.settings),
+            prompt_version=judge_prompt.PROMPT_VERSION,
+            everything=options.everything,
+        )
+        verdicts = Verdicts.of_judge(folder.path, judge)
+        failed: dict[Case, str] = {}
+
+        def open_cases(stage: str | None = None) -> list[Case]:
+            due = (case for r, case in verdicts.due(items) if stage in (None, r.condition["stage"]))
+            return [case for case in dict.fromkeys(due) if case not in verdicts.known]
+
+        if cases := open_cases():
+            engine.start(lambda: (r for case in cases for r in judge_prompt.requests(case, info.can_score)))
+        verdicts.adopt()
+        (folder.path / "results.json").unlink(missing_ok=True)
+        with Bars("replies") as bars:
+            for stage in ("recall", "conflict"):  # the recalls decide which conflicts count
+                if batch := open_cases(stage):
+                    advance = bars.add(f"judging {stage}", len(batch))
+                    for case, replies in _answered(engine, batch):
+                        if error := next((reply.error for reply in replies if reply.error), None):
+                            failed[case] = error
+                        else:
+                            verdicts.add(case, judge_prompt.verdict(case, replies))
+                        advance(1)
+        if failed:
+            say(f"The judge failed on {len(failed)} replies, first with: {next(iter(failed.values()))}")
+
+
+def _engine(options: JudgeOptions) -> Engine:
+    try:
+        settings = EngineOptions(
+            model=options.model,
+            dtype=options.dtype,
+            engine_args=options.engine_args,
+            base_url=options.base_url,
+            text_only=True,
+        )
+        engine = make_engine(options.backend, settings)
+        engine.check(judge_prompt.requests(_EXAMPLE, engine.info.can_score)[0])
+    except VcbError as error:
+        raise VcbError(f"The judge cannot be run. {error}") from error
+    return engine
+
+
+def _answered(engine: Engine, cases: Sequence[Case]) -> Iterator[tuple[Case, list[Reply]]]:
+    """Each case with its two replies, in the order in which they were asked for."""
+    waiting: dict[Request, tuple[Case, list[Request]]] = {}
+    replies: dict[Request, Reply] = {}
+
+    def requests() -> Iterator[Request]:
+        for case in cases:
+            asked = judge_prompt.requests(case, engine.info.can_score)
+            waiting.update(dict.fromkeys(asked, (case, asked)))
+            yield from asked
+
+    for request, reply in engine.run(requests()):
+        replies[request] = reply
+        case, asked = waiting.pop(request)
+        if all(each in replies for each in asked):
+            yield case, [replies.pop(each) for each in asked]

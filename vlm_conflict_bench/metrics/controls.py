@@ -1,0 +1,175 @@
+"""Measures that ask whether an asymmetry is more than a starting preference, or than unequal degradation."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.metrics import tables
+from vlm_conflict_bench.metrics.bootstrap import Floats, resample_jointly
+from vlm_conflict_bench.metrics.reallocation import ARMS, margin_table
+from vlm_conflict_bench.results import Measure
+from vlm_conflict_bench.rows import LEVELS
+
+LEAST_ACCURACY = 0.10
+_CELLS = [(arm, level) for arm in ARMS for level in LEVELS]
+_DEGRADED = [(arm, level) for arm in ARMS for level in LEVELS[1:]]
+
+
+class ByArm(NamedTuple):
+    """A measure of the image arm and of the text arm, and text minus image."""
+
+    image: Measure
+    text: Measure
+    difference: Measure
+
+
+def completion(trials: pd.DataFrame, single: pd.DataFrame) -> ByArm:
+    """The share of the way to the other source alone that the margin moves when one source is at L5.
+
+    C_I = Σ(m_I5 − m_0) / Σ(m_text − m_0) and C_T = Σ(m_0 − m_T5) / Σ(m_0 − m_image), summed over items,
+    as most have almost no way to go. A share is null where its denominator's interval includes 0.
+
+    Args:
+        trials: As for `reallocation_asymmetry`.
+        single: `item_id`, `source` (image or text) and the `margin` with only that clean source shown.
+    """
+    single = tables.require(single, ["item_id", "source"], "margin")
+    single["source"] = tables.words_among(single["source"], ARMS)
+    single["margin"] = tables.numbers(single["margin"])
+    tables.refuse_duplicates(single, ["item_id", "source"])
+    alone = single.pivot(index="item_id", columns="source", values="margin").reindex(columns=list(ARMS))
+    m = margin_table(trials)
+    columns = pd.DataFrame(
+        {
+            "image moved": m["image", 5] - m["image", 0],
+            "image way": alone["text"] - m["image", 0],
+            "text moved": m["text", 0] - m["text", 5],
+            "text way": m["text", 0] - alone["image"],
+        }
+    ).dropna()
+
+    def statistics(*data: Floats, axis: int) -> list[Any]:
+        image_moved, image_way, text_moved, text_way = (column.sum(axis) for column in data)
+        image, text = image_moved / image_way, text_moved / text_way
+        return [image, text, text - image, image_way, text_way]
+
+    *found, image_way, text_way = resample_jointly(statistics, 5, *columns.to_numpy().T, unit="conflicts")
+    for index, (other, way) in enumerate((("text", image_way), ("image", text_way))):
+        if len(columns) and way.sign == 0:
+            reason = f"the clean margin is too near that of the {other} alone to leave a way to go"
+            found[index] = found[2] = Measure(n=len(columns), reason=reason)
+    return ByArm(*found)
+
+
+def calibrated_slopes(trials: pd.DataFrame, accuracy: pd.DataFrame) -> ByArm:
+    """b_I, b_T and D = b_T − b_I: the margin's median move for each unit of accuracy that a source loses.
+
+    For L2, L4 and L5, x = 1 − accuracy(L) / accuracy(L0) and y is the median move towards the clean source.
+    A slope goes through the origin.
+
+    Args:
+        trials: As for `reallocation_asymmetry`, at all levels.
+        accuracy: `channel` (the only source shown), `level` and `accuracy`, from 0 to 1. With an `item_id`
+            column the interval allows for the error of x. Without, it holds x fixed, as the paper does.
+    """
+    moves, right = level_moves(trials), _accuracy_table(accuracy)
+    per_item = "item_id" in accuracy
+    if per_item:
+        right = right.reindex(moves.index).dropna()
+        moves = moves.loc[right.index]
+    if moves.empty:
+        return ByArm(*[Measure(reason="no conflict has a margin and an accuracy at every level")] * 3)
+    overall = right.mean().to_numpy()
+    for arm, clean in zip(ARMS, overall[:: len(LEVELS)], strict=True):
+        if clean < LEAST_ACCURACY:
+            reason = f"the model gets under {LEAST_ACCURACY:.0%} right from the clean {arm} alone"
+            return ByArm(*[Measure(n=len(moves), reason=reason)] * 3)
+
+    def statistics(*data: Floats, axis: int) -> list[Any]:
+        y = [np.median(column, axis=axis) for column in data[:6]]
+        scores = [column.mean(axis) for column in data[6:]] or overall
+        x = [1 - scores[start + step] / scores[start] for start in (0, 4) for step in (1, 2, 3)]
+        image, text = (
+            sum(x[i] * y[i] for i in arm) / sum(x[i] ** 2 for i in arm) for arm in (range(3), range(3, 6))
+        )
+        return [image, text, text - image]
+
+    columns = [*moves.to_numpy().T, *(right.to_numpy().T if per_item else ())]
+    return ByArm(*resample_jointly(statistics, 3, *columns, unit="conflicts"))
+
+
+def level_moves(trials: pd.DataFrame) -> pd.DataFrame:
+    """For items in all eight cells, the margin's move from L0 towards the clean source, by (arm, level)."""
+    m = margin_table(trials).dropna()
+    towards = {"image": 1, "text": -1}
+    return pd.DataFrame(
+        {(arm, level): towards[arm] * (m[arm, level] - m[arm, 0]) for arm, level in _DEGRADED}
+    )
+
+
+def pooled_regression(
+    trials: pd.DataFrame, accuracy: pd.DataFrame, *, winsorise: bool = False, medians: bool = False
+) -> Measure:
+    """How much steeper the text arm's slope is than the image arm's, over several models.
+
+    Least squares of item-level moves on x, a text-arm indicator, their product and model intercepts. The
+    value is the product's coefficient, with a t interval from errors clustered by model. `n` counts moves.
+
+    Args:
+        trials: As for `calibrated_slopes`, of one benchmark, with a `model` column.
+        accuracy: Likewise.
+        winsorise: Clip the moves to their pooled 1st and 99th percentiles first.
+        medians: Fit one move per cell, the difference of median margins, with one intercept and plain errors.
+    """
+    trials, accuracy = tables.require(trials, ["model"]), tables.require(accuracy, ["model"])
+    parts = []
+    for model, own in trials.groupby("model", observed=True):
+        scores = _accuracy_table(accuracy[accuracy["model"] == model]).mean()
+        if min(scores[arm, 0] for arm in ARMS) < LEAST_ACCURACY:
+            continue
+        m = margin_table(own)
+        m = m.median().to_frame().T if medians else m
+        for arm, level in _DEGRADED:
+            y = (m[arm, level] - m[arm, 0]).dropna() * (1 if arm == "image" else -1)
+            x = 1 - scores[arm, level] / scores[arm, 0]
+            parts.append(pd.DataFrame({"model": model, "x": x, "text": float(arm == "text"), "y": y}))
+    if len(parts) < 2 * len(_DEGRADED):
+        return Measure(reason="a pooled slope needs two or more models that can read both clean sources")
+    table = pd.concat(parts, ignore_index=True)
+    y = table["y"].clip(*table["y"].quantile([0.01, 0.99])) if winsorise else table["y"]
+    models = pd.get_dummies(table["model"]).to_numpy(np.float64)
+    intercepts = np.ones((len(table), 1)) if medians else models
+    design = np.column_stack([table["x"] * table["text"], table["x"], table["text"], intercepts])
+    (n, k), groups, influence = design.shape, models.shape[1], np.linalg.pinv(design)
+    coefficients = influence @ y.to_numpy()
+    residuals = y.to_numpy() - design @ coefficients
+    if medians:
+        variance, freedom = residuals @ residuals / (n - k) * np.square(influence[0]).sum(), n - k
+    else:
+        correction = groups / (groups - 1) * (n - 1) / (n - k)
+        variance, freedom = correction * np.square((influence[0] * residuals) @ models).sum(), groups - 1
+    value, half = float(coefficients[0]), float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))
+    return Measure(value=value, low=value - half, high=value + half, n=n)
+
+
+def _accuracy_table(accuracy: pd.DataFrame) -> pd.DataFrame:
+    """Accuracies with a column per (channel, level), and a row per item or a single row."""
+    keys = ["item_id", "channel", "level"]
+    accuracy = tables.require(
+        accuracy if "item_id" in accuracy else accuracy.assign(item_id=0), keys, "accuracy"
+    )
+    accuracy["channel"] = tables.words_among(accuracy["channel"], ARMS)
+    accuracy["level"], accuracy["accuracy"] = (
+        tables.numbers(accuracy[name]) for name in ("level", "accuracy")
+    )
+    tables.refuse_duplicates(accuracy, keys)
+    if not accuracy["accuracy"].dropna().between(0, 1).all():
+        raise VcbError("An accuracy must be from 0 to 1, not a percentage.")
+    table = accuracy.pivot(index="item_id", columns=["channel", "level"], values="accuracy")
+    table = table.reindex(columns=pd.MultiIndex.from_tuples(_CELLS))
+    if missing := [cell for cell in _CELLS if table[cell].isna().all()]:
+        raise VcbError(f"There is no accuracy for the {missing[0][0]} at level {missing[0][1]}.")
+    return table
