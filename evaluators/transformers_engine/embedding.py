@@ -115,6 +115,8 @@ def _masks(given: Any, is_picture: torch.Tensor) -> dict[str, torch.Tensor]:
 
 def _without_activations(output: Any) -> Any:
     """The encoder's output without its inner states, which can be a hundred times larger than the features."""
-    if not isinstance(output, dict):
+    if getattr(output, "pooler_output", None) is None:
         return output
-    return type(output)(**{k: v for k, v in output.items() if "hidden_state" not in k and k != "attentions"})
+    for name in {"last_hidden_state", "hidden_states", "attentions"} & set(output):
+        output[name] = None
+    return output

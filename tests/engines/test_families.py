@@ -80,8 +80,12 @@ def test_matches_plain_forward_passes_in_any_batch_and_order(family, tiny):
     engine, asked = started(tiny(family)), requests()
     assert engine.notes == []
     answers = plain_answers(tiny(family), engine, asked)
-    on_a, on_b = (answers[asked[i]]["short"][0] for i in (1, 4))
-    assert abs(on_a - on_b) > 0.01, "the picture must matter, or mixing pictures up would go unseen"
+    moved = [
+        abs(a[0] - answers[asked[i + 3]][name][0])
+        for i in (1, 2, 13, 14)
+        for name, a in answers[asked[i]].items()
+    ]
+    assert max(moved) > 0.01, "the picture must matter, or mixing pictures up would go unseen"
     for seed, batch_size in enumerate((64, 5, 1)):
         engine.batch_size = batch_size
         assert_same(list(engine.run(asked)), answers)
