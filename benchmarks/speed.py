@@ -57,7 +57,9 @@ def now() -> float:
 @contextmanager
 def model_time(engine: Any) -> Iterator[list[float]]:
     """Collects the seconds spent in the model's top-level modules, or in vLLM's steps."""
-    if engine.info.name == "vllm":
+    if engine.info.name == "openai":
+        methods = []
+    elif engine.info.name == "vllm":
         methods = [(engine.llm.llm_engine, "step")]
     else:
         methods = [
@@ -103,7 +105,7 @@ def against_loop(engine: Any, task: str, requests: Sequence[Request], loop: tupl
     ]
     cells = [task, engine.info.name, len(texts), f"{slow:.1f}", f"{seconds:.1f}", f"{slow / seconds:.1f}×"]
     cells += [
-        f"{1 - sum(spent) / seconds:.1%}",
+        f"{1 - sum(spent) / seconds:.1%}" if spent else "–",
         f"{sum(texts)}/{len(texts)}",
         f"{max(gaps):.2g}" if gaps else "–",
     ]
@@ -140,11 +142,12 @@ def main(
     dtype: str = "bfloat16",
     scale: Annotated[int, typer.Option(help="Multiplies the items. Take 8 or more on a GPU.")] = 1,
     tasks: str = ",".join(ITEMS),
-    rounds: Annotated[int, typer.Option(help="Against lmms-eval, if it is installed.")] = 4,
+    rounds: Annotated[int, typer.Option(help="Against lmms-eval, if it is installed.")] = 2,
     processor_arg: list[str] | None = None,
     vllm_arg: list[str] | None = None,
+    base_url: Annotated[str | None, typer.Option(help="A freshly started `vllm serve` of the model.")] = None,
 ) -> None:
-    """Time the transformers engine, and vLLM if it is installed."""
+    """Time the transformers engine, the OpenAI engine if a server is given, and vLLM if it is installed."""
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # this process uses CUDA first
     shared = {"model": model, "dtype": dtype, "processor_args": assignments(processor_arg, "--processor-arg")}
     work = {task: requests_of(task, ITEMS.get(task, 1) * scale) for task in tasks.split(",")}
@@ -166,6 +169,11 @@ def main(
         for task, requests in work.items():
             loops[task] = timed(lambda requests=requests: papers_loop(engine, requests))
             against_loop(engine, task, requests, loops[task])
+    if base_url:
+        with closing(make_engine("openai", EngineOptions(model, base_url=base_url))) as engine:
+            engine.start(list)
+            for task, requests in work.items():
+                against_loop(engine, task, requests, loops[task])
     if find_spec("vllm") is None:
         return
     charts = [r for r in requests_of(CHARTS, ITEMS[CHARTS] * scale) if isinstance(r, Generate)]

@@ -20,9 +20,9 @@ class TaskPlan:
     rows: Sequence[Row]
     extra_tokens: int = 0
 
-    def possible_trials(self, rows: Sequence[Row] | None = None) -> Iterator[Trial]:
-        """Every trial of these rows, or of all, supposing that the model passes every stage."""
-        for row in self.rows if rows is None else rows:
+    def possible_trials(self) -> Iterator[Trial]:
+        """Every trial, supposing that the model passes every stage."""
+        for row in self.rows:
             for stage in range(self.benchmark.stages):
                 yield from self.benchmark.trials(row, stage, None)
 
@@ -63,6 +63,7 @@ def run_task(
     for start in range(0, len(plan.rows), size):
         block = plan.rows[start : start + size]
         earlier = {row.item_id: list(done.get(row.item_id, {}).values()) for row in block} if staged else {}
+        ruled_out = 0
         for stage in range(plan.benchmark.stages):
             trials = (
                 trial
@@ -75,8 +76,21 @@ def run_task(
                     earlier[record.item_id].append(record)
                 yield record
                 advance(1)
-        if staged:
-            advance(sum(1 for _ in plan.possible_trials(block)) - sum(map(len, earlier.values())))
+            if staged:
+                now = sum(_ruled_out(plan.benchmark, row, stage, earlier[row.item_id]) for row in block)
+                advance(now - ruled_out)
+                ruled_out = now
+
+
+def _ruled_out(benchmark: Benchmark[Any], row: Row, finished: int, records: Sequence[Record]) -> int:
+    """How many of a row's possible trials will not be asked, as far as is known once a stage has finished."""
+    count, asked = 0, 1
+    for stage in range(benchmark.stages):
+        if asked and stage > finished + 1:
+            break
+        asked = asked and sum(1 for _ in benchmark.trials(row, stage, records))
+        count += sum(1 for _ in benchmark.trials(row, stage, None)) - asked
+    return count
 
 
 def _answered(plan: TaskPlan, engine: Engine, trials: Iterable[Trial]) -> Iterator[Record]:

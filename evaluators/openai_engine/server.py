@@ -82,23 +82,18 @@ class Server:
             max_retries=arguments.retries,
         )
         self.url = str(self._client.base_url.copy_with(userinfo=b"", query=None)).rstrip("/")
+        self.names_pictures = False  # vLLM caches a picture under the name that it is given
         self._slots = asyncio.Semaphore(arguments.concurrency)
         self._encoded = lru_cache(maxsize=64)(
             lambda picture: asyncio.create_task(asyncio.to_thread(_data_url, picture))
         )
 
-    async def messages(self, prompt: Prompt) -> list[Message]:
-        """A prompt in the protocol's form, with its pictures as PNG."""
-        detail = {"detail": self.arguments.detail} if self.arguments.detail else {}
-        try:
-            content = [
-                {"type": "text", "text": part}
-                if isinstance(part, str)
-                else {"type": "image_url", "image_url": {"url": await self._encoded(part), **detail}}
-                for part in prompt.parts
-            ]
-        except VcbError as error:
-            raise CallError(str(error)) from error
+    async def messages(self, prompt: Prompt, pixels: bool = True) -> list[Message]:
+        """A prompt in the protocol's form, with its pictures as PNG. Without `pixels`, they are only named."""
+        content = [
+            {"type": "text", "text": part} if isinstance(part, str) else await self._image_part(part, pixels)
+            for part in prompt.parts
+        ]
         system = [{"role": "system", "content": prompt.system}] if prompt.system is not None else []
         return [*system, {"role": "user", "content": content}]
 
@@ -133,6 +128,16 @@ class Server:
     async def close(self) -> None:
         """Drop the connections."""
         await self._client.close()
+
+    async def _image_part(self, picture: Picture, pixels: bool) -> Message:
+        detail = {"detail": self.arguments.detail} if self.arguments.detail else {}
+        try:
+            image = {"url": await self._encoded(picture), **detail} if pixels else None
+        except VcbError as error:
+            raise CallError(str(error)) from error
+        return {"type": "image_url", "image_url": image} | (
+            {"uuid": picture.key} if self.names_pictures else {}
+        )
 
     def _failure(self, message: str, status: int | None = None) -> Exception:
         message = message.replace(self._key, "[key]") if self._key else message  # servers do echo it

@@ -57,6 +57,7 @@ class VllmServer:
             self._generator.system_turn = "@@one@@" in await self._rendered(Prompt(("?",), system="@@one@@"))
         self.opens_reasoning = opens_reasoning(await self._rendered(Prompt(("?",))))
         self._head = (await self._rendered(Prompt(("?",)), "@@one@@")).partition("@@one@@")[0]
+        self._server.names_pictures = True
 
     @property
     def can_score(self) -> bool:
@@ -109,14 +110,14 @@ class VllmServer:
     async def _stepwise(self, request: Score, sequences: trie.Sequences) -> Logprobs:
         first = min(len(ids) - scored for ids, scored in sequences.values()) - _ANCHOR
 
-        async def ask(prefix: Ids, tokens: list[int]) -> dict[int, float]:
+        async def ask(prefix: Ids, tokens: list[int], pixels: bool = False) -> dict[int, float]:
             try:
                 start = (await self._text(prefix))[len(self._head) :]
             except CallError:
                 self._text.cache_clear()
                 raise
             options = {"logprobs": True, "logprob_token_ids": tokens, "return_tokens_as_token_ids": True}
-            answer = await self._complete(request.prompt, start, options)
+            answer = await self._complete(request.prompt, start, options, pixels)
             if not _ends_with(answer["prompt_token_ids"], prefix[first:]):
                 raise _RetokenisedError(start)
             found = {
@@ -127,9 +128,12 @@ class VllmServer:
                 raise CallError("The server does not take logprob_token_ids.")
             return {token: found[f"token_id:{token}"] for token in tokens}
 
-        # The first goes alone, so that the others find the prompt in the cache.
+        # The first goes alone, so that the others find the prompt and its pictures in the caches.
         root, *others = (wanted := trie.questions(sequences)).items()
-        answers = [await ask(*root), *await asyncio.gather(*(ask(*question) for question in others))]
+        answers = [
+            await ask(*root, pixels=True),
+            *await asyncio.gather(*(ask(*question) for question in others)),
+        ]
         return trie.token_logprobs(sequences, dict(zip(wanted, answers, strict=True)))
 
     async def _whole(self, request: Score, sequences: trie.Sequences) -> Logprobs:
@@ -144,14 +148,27 @@ class VllmServer:
             logprobs[name] = [answer["prompt_logprobs"][i][str(ids[i])]["logprob"] for i in range(-scored, 0)]
         return logprobs
 
-    async def _complete(self, prompt: Prompt, start: str, options: dict[str, Any]) -> dict[str, Any]:
-        body = await self._conversation(self._generator.fitted(prompt), start)
+    async def _complete(
+        self, prompt: Prompt, start: str, options: dict[str, Any], pixels: bool = True
+    ) -> dict[str, Any]:
+        body = await self._conversation(self._generator.fitted(prompt), start, pixels)
         body |= {"max_tokens": 1, "temperature": 0, "return_token_ids": True}
-        return await self._server.call("/chat/completions", self._generator.body | body | options)
+        try:
+            return await self._server.call(
+                "/chat/completions", self._generator.body | body | options, None if pixels else 0
+            )
+        except CallError:
+            if pixels:
+                raise
+            return await self._complete(
+                prompt, start, options
+            )  # the picture may have left the server's cache
 
-    async def _conversation(self, prompt: Prompt, start: str) -> dict[str, Any]:
+    async def _conversation(self, prompt: Prompt, start: str, pixels: bool = True) -> dict[str, Any]:
         answer: list[Message] = [{"role": "assistant", "content": start}] if start else []
-        return {"messages": await self._server.messages(prompt) + answer} | (_CONTINUE if start else {})
+        return {"messages": await self._server.messages(prompt, pixels) + answer} | (
+            _CONTINUE if start else {}
+        )
 
     async def _rendered(self, prompt: Prompt, start: str = "") -> str:
         shaping = {

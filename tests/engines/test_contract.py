@@ -1,5 +1,6 @@
 """What every engine must do, against whole forward passes in float32."""
 
+import json
 import random
 from contextlib import ExitStack, closing
 from functools import cache
@@ -166,3 +167,25 @@ def test_an_endless_stream_is_read_only_as_far_as_needed_and_can_be_abandoned(en
         assert len(list(islice(replies, 3))) == 3
     assert read < 1000
     assert_plain(engine, REQUESTS[3:4])
+
+
+@pytest.mark.parametrize("subject", VLLM[1:2], indirect=True)
+def test_a_server_gets_pixels_once_for_a_scoring_and_again_if_it_has_lost_them(engine, monkeypatch):
+    call, bodies = engine._server.call, []
+
+    async def watched(path, body=None, retries=None):
+        bodies.append(str(body))
+        return await call(path, body, retries)
+
+    monkeypatch.setattr(engine._server, "call", watched)
+    assert_plain(engine, REQUESTS[1:2])
+    assert sum("base64" in body for body in bodies) == 1 < len(bodies)
+
+    async def forgetful(path, body=None, retries=None):
+        text = json.dumps(body)
+        return await call(
+            path, json.loads(text if "base64" in text else text.replace(ONE.key, "lost")), retries
+        )
+
+    monkeypatch.setattr(engine._server, "call", forgetful)
+    assert_plain(engine, REQUESTS[1:2])

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -82,6 +83,14 @@ def test_records_are_on_disk_before_the_next_reply(scripted, tmp_path):
     scripted.kind = Watching
     scripted(tmp_path, tasks="stroop-sequence:left_right")
     assert seen == [trial for trial in range(14) for _request in range(2)]
+
+
+def test_progress_ends_at_its_total_also_after_a_resume(scripted, tmp_path, capsys):
+    scripted(tmp_path, tasks=FLAG)
+    (tmp_path / "records.jsonl").write_bytes(b"".join(lines(tmp_path)[:50]))
+    scripted(tmp_path, tasks=FLAG)
+    fresh, resumed = re.findall(r"(\d+)/(\d+) trials \(took", capsys.readouterr().err)
+    assert fresh == resumed == fresh[::-1]
 
 
 def test_a_block_of_entities_passes_all_stages_before_the_next_begins(scripted, tmp_path):
