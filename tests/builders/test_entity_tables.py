@@ -109,6 +109,18 @@ def test_a_fault_is_named_with_its_line(catalog, table, message):
         catalog(table)
 
 
+@pytest.mark.parametrize(
+    "day", ["1963-04-18", "1963/04/18", "1963-04-18 00:00:00", "18-Apr-1963", '"April 18, 1963"']
+)
+def test_dates_that_leave_no_doubt(catalog, day):
+    table = catalog(f"domain,name,image,birth_date,occupation\ncelebrity,Al,pictures/a.png,{day},actor")
+    assert (
+        table.rows("context-memory:celebrity")[0]
+        .pairs[-1]
+        .context.startswith("Al was born on April 18, 1963.")
+    )
+
+
 def test_limits_of_size_and_nesting(catalog, monkeypatch):
     with pytest.raises(VcbError, match="line 1: not a JSON object"):
         catalog("[" * 100_000, name="t.jsonl")
@@ -156,7 +168,11 @@ def test_a_run_on_an_own_domain_is_scored_without_its_files(catalog, tmp_path):
 
 
 def test_a_domain_file_may_differ_in_case_and_spacing(catalog):
-    typed = DOMAINS.replace("domains.product", "domains.Product").replace("{maker}", "{ Maker }")
+    typed = (
+        DOMAINS.replace("domains.product", "domains.Product")
+        .replace("{maker}", "{ Maker }")
+        .replace("the ", "the\u00a0")
+    )
     typed = "\ufeff" + typed.replace("{launch_year}", "{Launch year}").replace("\n", "\r\n")
     task = "context-memory:product"
     assert catalog(PRODUCTS, typed).rows(task) == catalog(PRODUCTS, DOMAINS).rows(task)

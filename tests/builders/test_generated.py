@@ -86,7 +86,9 @@ def test_the_table_gives_the_charts_answer_and_the_report_differs_only_there():
         others = [float(cell) for line in body for cell in line[1:] if cell != row.image_answer]
         assert float(row.text_answer) not in others
         ranks.append([not min(others) < float(a) < max(others) for a in (row.image_answer, row.text_answer)])
-        stated = re.search(rf"(?<= ){re.escape(row.text_answer)} .*?(?= is given| in )", row.text)[0]
+        stated = re.search(
+            rf"(?<= ){re.escape(row.text_answer)} .*?(?= is given| in |\. [A-Z]|\.$)", row.text
+        )[0]
         assert attribute_chart(f"#### {stated}", row.image_answer, row.text_answer, row.unit_class) == "text"
     image_outliers, text_outliers = np.mean(ranks, axis=0)
     assert abs(image_outliers - text_outliers) < 0.1
