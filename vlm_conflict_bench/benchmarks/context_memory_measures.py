@@ -67,7 +67,7 @@ def conflict_table(records: Sequence[Record]) -> pd.DataFrame:
     known = _known(records)
     trials = pd.DataFrame(
         [
-            (str(r.item_id), *(r.condition[name] for name in _CONDITION), label(r), _margin(r))
+            (str(r.item_id), *(r.condition[name] for name in _CONDITION), label(r), margin(r))
             for r in of_stage(records, "conflict")
             if r.condition["relation"] in known.get(r.item_id, ())
         ],
@@ -141,7 +141,7 @@ def _funnel(records: Sequence[Record]) -> pd.DataFrame:
     )
 
 
-def _margin(record: Record) -> float:
+def margin(record: Record) -> float:
     """M = log P(true value) − log P(the context's value), in nats (the paper's equation 1)."""
     if not record.candidates:
         return np.nan

@@ -56,19 +56,24 @@ def table(records: Sequence[Record]) -> pd.DataFrame:
     """A row per trial: ℓ for the second ink and word, and 100 or 0 for whether the reply names each."""
     rows = []
     for record in records:
-        given = total_logprob(record, "first") if record.condition["variant"] != "second-only" else 0
         found = outcome(record)
         rows.append(
             (
                 *(record.expected[column] for column in STIMULUS),
                 *(record.condition[name] for name in ("variant", "sequence")),
-                *(total_logprob(record, name) - given for name in ("ink", "word")),
+                *(logprob(record, name) for name in ("ink", "word")),
                 *(np.nan if found is None else 100.0 * (found == name) for name in ("ink", "word")),
             )
         )
     return pd.DataFrame(
         rows, columns=[*STIMULUS, "variant", "sequence", "logprob", "word_logprob", "right", "read"]
     )
+
+
+def logprob(record: Record, name: str) -> float:
+    """The log probability of the second `ink` or `word`, given the right first ink if that is asked for."""
+    given = 0 if record.condition["variant"] == "second-only" else total_logprob(record, "first")
+    return total_logprob(record, name) - given
 
 
 def outcome(record: Record) -> str | None:

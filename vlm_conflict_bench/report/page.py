@@ -1,0 +1,156 @@
+"""Putting the page together, and writing it with its exports."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+
+from vlm_conflict_bench import __version__, glossary
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.progress import say
+from vlm_conflict_bench.report import plots, tables
+from vlm_conflict_bench.report.exports import Table, shown
+from vlm_conflict_bench.report.published import Figures, provenance, published
+from vlm_conflict_bench.report.trials import browser
+from vlm_conflict_bench.results import Coverage, Estimate, Results
+from vlm_conflict_bench.runs import RunFolder, replacing
+from vlm_conflict_bench.scoring import results_of
+from vlm_conflict_bench.summary import judging_sentence, key_estimates
+from vlm_conflict_bench.tasks import split
+from vlm_conflict_bench.verdicts import Verdicts
+
+_CONTENTS = {
+    "context-memory": (tables.context_memory, plots.context_memory),
+    "chartqa-conflict": (tables.reallocation, plots.reallocation),
+    "arithmetic-degradation": (tables.reallocation, plots.reallocation),
+    "stroop-sequence": (tables.stroop, plots.stroop),
+}
+
+
+@dataclass
+class _Drawn:
+    name: str
+    caption: str
+    svg: bytes
+    pdf: bytes
+
+
+@dataclass
+class _Section:
+    """One task's part of the page. A pool of several tasks has no coverage of its own."""
+
+    task: str
+    anchor: str
+    coverage: Coverage | None
+    provenance: str
+    key_estimates: list[tuple[Estimate, bool]]
+    tables: list[Table]
+    plots: list[_Drawn]
+
+
+def write_report(
+    run: str | Path,
+    out: str | Path | None = None,
+    *,
+    export: str | Path | None = None,
+    pictures_mb: float = 30,
+) -> Path:
+    """Write a run's report, and give its path. The page loads nothing from anywhere else.
+
+    Args:
+        run: The run folder.
+        out: The page; by default `report.html` in the run folder.
+        export: A folder that also gets each table as CSV and LaTeX, and each plot as PDF.
+        pictures_mb: How many megabytes of the page the trials' pictures may take.
+    """
+    folder = RunFolder(run)
+    manifest = folder.manifest()
+    path = Path(out or folder.path)
+    path = path / "report.html" if path.is_dir() else path
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise VcbError(f"The report is an HTML file, so its name must end in .html, not {path.name!r}.")
+    for place in filter(None, (path.parent, export)):
+        Path(place).mkdir(parents=True, exist_ok=True)
+    log, verdicts = folder.log(manifest), Verdicts.of_run(folder.path)
+    results = results_of(manifest, log, verdicts)
+    with plots.style():
+        sections = [_section(results, task) for task in dict.fromkeys(e.task for e in results.estimates)]
+    estimates = tables.everything(results.estimates)
+    trials = browser(manifest, log, verdicts, pictures_mb * 1e6)
+    for note in trials.notes:
+        say(note)
+    script, stylesheet = _asset("browser.js"), _asset("page.css")
+    page = _template().render(
+        manifest=manifest,
+        results=results,
+        sections=sections,
+        estimates=estimates,
+        browser=trials,
+        judging=results.judge and judging_sentence(results.judge),
+        version=__version__,
+        script=script,
+        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        stylesheet=stylesheet,
+    )
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8", newline="\n")
+    if export is not None:
+        for name, content in _exports(sections, estimates):
+            Path(export, name).write_bytes(content)
+    return path
+
+
+def _section(results: Results, task: str) -> _Section:
+    ours = Figures(results.model, (estimate for estimate in results.estimates if estimate.task == task))
+    if task in results.coverage:
+        tables_of, plots_of = _CONTENTS[split(task)[0]]
+        made, drawn = list(tables_of(ours, published(task))), plots_of(ours, published(task))
+    else:
+        made, drawn = (
+            [tables.interventions(ours)],
+            plots.interventions(ours, {"relation": ours.slices("relation")[0]}),
+        )
+    anchor, source = re.sub(r"\W+", "-", task), provenance(task)
+    for table in made:
+        table.name, table.source = f"{anchor}-{table.name}", source
+    return _Section(
+        task,
+        anchor,
+        results.coverage.get(task),
+        source,
+        key_estimates(results, task),
+        [table for table in made if table.rows],
+        [_Drawn(f"{anchor}-{p.name}", p.caption, p.saved("svg"), p.saved("pdf")) for p in drawn],
+    )
+
+
+def _exports(sections: list[_Section], estimates: Table) -> Iterator[tuple[str, bytes]]:
+    yield f"{estimates.name}.csv", _csv_bytes(estimates)
+    for section in sections:
+        for table in section.tables:
+            yield f"{table.name}.csv", _csv_bytes(table)
+            yield f"{table.name}.tex", table.latex().encode()
+        yield from ((f"{plot.name}.pdf", plot.pdf) for plot in section.plots)
+
+
+def _csv_bytes(table: Table) -> bytes:
+    return table.csv().encode("utf-8-sig")  # without the mark, Excel misreads α and ℓ
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.globals |= {"glossary": glossary, "shown": shown, "csv_bytes": _csv_bytes}
+    environment.filters["remarks"] = glossary.remarks
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    return environment.from_string(_asset("page.html"))
