@@ -10,7 +10,8 @@ class Measure(BaseModel):
     """A value with its 95% interval and the number of cases behind it.
 
     What cannot be computed is None, and `reason` says why. `warnings` are grounds for doubting the rest.
-    The contrasts of the reallocation paper also have its two tests against zero.
+    The contrasts of the reallocation paper also have its two tests against zero, and the probes' means a
+    standard error.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -19,6 +20,7 @@ class Measure(BaseModel):
     low: float | None = None
     high: float | None = None
     n: int = 0
+    standard_error: float | None = None
     p_wilcoxon: float | None = None
     p_signflip: float | None = None
     reason: str | None = None
