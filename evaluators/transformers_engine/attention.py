@@ -106,7 +106,7 @@ class Replies:
         begin = max(int(self._starts.min()), self._end - window if window else 0)
         if (begin, query.device) not in self._masks:
             seen = torch.arange(begin, self._end) >= self._starts[:, None, None, None]
-            self._masks[begin, query.device] = _additive(seen, query)
+            self._masks[begin, query.device] = additive(seen, query)
         # The query heads that share a key head stand in for its tokens, which saves copying the keys.
         grouped = query.reshape(len(query), key.shape[1], -1, query.shape[3])
         span, mask = slice(begin, self._end), self._masks[begin, query.device]
@@ -141,7 +141,7 @@ class TreeAttention:
             self._replies.store(layer, row, key[0].index_select(1, path), value[0].index_select(1, path))
         if (window, query.device) not in self._plans:
             plan = [
-                (block.keys.to(query.device), _additive(block.mask(window), query)) for block in self._blocks
+                (block.keys.to(query.device), additive(block.mask(window), query)) for block in self._blocks
             ]
             self._plans[window, query.device] = plan
         key, value = (x.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for x in (key, value))
@@ -158,5 +158,6 @@ class TreeAttention:
         return torch.cat(outputs, dim=2)
 
 
-def _additive(seen: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+def additive(seen: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """A mask to add to attention scores, in the type and place of `like`."""
     return like.new_zeros(seen.shape).masked_fill_(~seen.to(like.device), -torch.inf)
