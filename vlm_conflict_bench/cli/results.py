@@ -6,8 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from vlm_conflict_bench.cli.options import Run, assignments
-from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.cli.options import (
+    Judge,
+    JudgeAll,
+    JudgeArgs,
+    JudgeBackend,
+    JudgeBaseUrl,
+    JudgeDtype,
+    Run,
+    judge_options,
+)
 
 if TYPE_CHECKING:
     from vlm_conflict_bench.results import Results
@@ -19,35 +27,27 @@ commands = typer.Typer()
 @commands.command()
 def score(
     run: Run,
-    judge: Annotated[
-        str | None, Option(metavar="MODEL", help="Have a language model label context-memory's open replies.")
-    ] = None,
-    judge_all: Annotated[
-        bool, Option("--judge-all", help="Have it label every recall and conflict reply, as in the paper.")
-    ] = False,
-    judge_backend: Annotated[str, Option(metavar="NAME", help="The judge's engine.")] = "auto",
-    judge_base_url: Annotated[str | None, Option(metavar="URL", help="The judge's server.")] = None,
-    judge_dtype: Annotated[str, Option(metavar="D", help="The judge's dtype.")] = "auto",
-    judge_arg: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="An argument of the judge's engine. Repeatable.")
-    ] = None,
+    judge: Judge = None,
+    judge_all: JudgeAll = False,
+    judge_backend: JudgeBackend = "auto",
+    judge_base_url: JudgeBaseUrl = None,
+    judge_dtype: JudgeDtype = "auto",
+    judge_arg: JudgeArgs = None,
 ) -> None:
     """Recompute a run's results from its records. Needs no model, unless you name a judge."""
     from vlm_conflict_bench import scoring
 
-    if judge is None:
-        if judge_all or judge_base_url or judge_arg or {judge_backend, judge_dtype} != {"auto"}:
-            raise VcbError("Name the judge with --judge MODEL.")
+    judging = judge_options(judge, judge_all, judge_backend, judge_base_url, judge_dtype, judge_arg)
+    if judging is None:
         show(scoring.score(run))
         return
-    from vlm_conflict_bench.evaluators.judge import JudgeOptions, judge_run
+    from vlm_conflict_bench.evaluators.judge import judge_run
     from vlm_conflict_bench.runs import RunFolder
 
-    arguments = assignments(judge_arg, "--judge-arg")
     folder = RunFolder(run)
     folder.manifest()  # before the lock, which would make the folder
     with folder.locked():
-        judge_run(run, JudgeOptions(judge, judge_backend, judge_base_url, judge_dtype, arguments, judge_all))
+        judge_run(run, judging)
         results = scoring.score(run)
     show(results)
 
