@@ -39,7 +39,7 @@ function promptPart(part) {
   const image = element("img", "");
   image.alt = "The picture in the prompt";
   image.src = `data:image/webp;base64,${byId(`picture-${part.picture}`).textContent}`;
-  return element("div", "", image, element("small", "", part.credit));
+  return element("div", "", image, element("small", "", part.credit && `Credit, not in the prompt: ${part.credit}`));
 }
 
 function card(trial) {
@@ -67,6 +67,8 @@ function browse(trials) {
   function show() {
     const page = matching.slice(start, start + PAGE);
     byId("list").replaceChildren(...page.map(card));
+    // A long prompt ends with its question, and a long reply with its answer.
+    for (const text of byId("list").querySelectorAll("pre")) text.scrollTop = text.scrollHeight;
     const total = matching.length.toLocaleString("en");
     byId("count").textContent = page.length ? `${start + 1}–${start + page.length} of ${total}` : "No trial matches.";
     byId("previous").disabled = start === 0;

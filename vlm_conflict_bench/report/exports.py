@@ -72,7 +72,7 @@ class Table:
     def csv(self) -> str:
         """The table with full numbers, and the notes as a last column."""
         buffer = io.StringIO()
-        writer, headings = csv.writer(buffer, lineterminator="\n"), []
+        writer, headings = csv.writer(buffer), []
         for heading, cell in zip(self.headings, self.rows[0].cells, strict=True):
             headings += [f"{heading} low", f"{heading} high"] if isinstance(cell, Interval) else [heading]
         writer.writerow([*headings, "Notes"])

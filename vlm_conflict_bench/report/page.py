@@ -75,7 +75,10 @@ def write_report(
     if path.suffix.lower() not in (".html", ".htm"):
         raise VcbError(f"The report is an HTML file, so its name must end in .html, not {path.name!r}.")
     for place in filter(None, (path.parent, export)):
-        Path(place).mkdir(parents=True, exist_ok=True)
+        try:
+            Path(place).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise VcbError(f"{place} cannot be made a folder: {error.strerror}.") from error
     log, verdicts = folder.log(manifest), Verdicts.of_run(folder.path)
     results = results_of(manifest, log, verdicts)
     with plots.style():
@@ -125,7 +128,7 @@ def _section(results: Results, task: str) -> _Section:
         source,
         key_estimates(results, task),
         [table for table in made if table.rows],
-        [_Drawn(f"{anchor}-{p.name}", p.caption, p.saved("svg"), p.saved("pdf")) for p in drawn],
+        [_Drawn(f"{anchor}-{p.name}", p.caption, *p.saved(source)) for p in drawn],
     )
 
 

@@ -1,6 +1,7 @@
 """The papers' plots for one task, with the published models beside the run."""
 
 import io
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from vlm_conflict_bench import glossary
 from vlm_conflict_bench.benchmarks.reallocation_measures import ASYMMETRY, GENERATED
@@ -33,21 +35,30 @@ STYLE: dict[Any, Any] = {
 }
 _TEXT, _PICTURE, _OURS, _THEIRS = "#0072B2", "#D55E00", "#1a1a1a", "#8a8a8a"
 _COLOURS = {"text": _TEXT, "vision": _PICTURE, "image": _PICTURE}
+_ENTITY = {"text": "named entity", "vision": "pictured entity"}
 _WIDTH, _NAME_LENGTH = 9, 32
+_CREDIT_LETTERS, _CREDIT_LINE = 17, 0.13  # to an inch, and in inches
 
 
 class Plot(NamedTuple):
-    """`name` is the stem of its file. Make and save it within `style()`."""
+    """`name` is the stem of its file. `published` says that it shows others' figures. Use it within `style()`."""
 
     name: str
     caption: str
     figure: Figure
+    published: bool = False
 
-    def saved(self, form: str) -> bytes:
-        """The plot as "svg" or "pdf", without a date."""
-        buffer = io.BytesIO()
-        self.figure.savefig(buffer, format=form, metadata={"Date" if form == "svg" else "CreationDate": None})
-        return buffer.getvalue()
+    def saved(self, source: str) -> tuple[bytes, bytes]:
+        """The plot as SVG and PDF, without a date. A PDF travels alone, so it names the `source` of others' figures."""
+        svg, pdf = io.BytesIO(), io.BytesIO()
+        self.figure.savefig(svg, format="svg", metadata={"Date": None})
+        self.figure.set_layout_engine(None)
+        width, height = self.figure.get_size_inches()
+        lines = textwrap.wrap(source, int(_CREDIT_LETTERS * width)) if self.published else []
+        self.figure.text(0.01, 0, "\n".join(lines), va="top", fontsize=7, color="#5f6368")
+        box = Bbox([[0, -_CREDIT_LINE * len(lines)], [width, height]])
+        self.figure.savefig(pdf, format="pdf", bbox_inches=box, metadata={"CreationDate": None})
+        return svg.getvalue(), pdf.getvalue()
 
 
 def style() -> Any:
@@ -64,12 +75,12 @@ def context_memory(ours: Figures, others: Sequence[Figures]) -> Iterator[Plot]:
             for place, figures in enumerate(models):
                 rates = [figures("parametric_rate", relation=relation, modality=m) for m in MODALITIES]
                 for modality, rate, shift in zip(MODALITIES, rates, (-0.14, 0.14), strict=True):
-                    label = f"entity as {modality}" if (place, relation) == (0, relations[0]) else None
+                    label = _ENTITY[modality] if (place, relation) == (0, relations[0]) else None
                     _dot(axes, rate, place + shift, _COLOURS[modality], figures is ours, label)
             axes.set(title=relation.replace("_", " "), xlim=(-4, 104), xlabel="parametric answers (%)")
             _name_rows(axes, models)
         figure.legend(loc="outside upper right", ncols=2)
-        yield Plot("rates", "Answers from memory, for a named and a pictured entity.", figure)
+        yield Plot("rates", "Answers from memory, for a named and a pictured entity.", figure, bool(others))
     yield from interventions(ours, {})
 
 
@@ -92,7 +103,7 @@ def interventions(ours: Figures, where: dict[str, str]) -> Iterator[Plot]:
             for variant, change in zip(variants, changes, strict=True)
         ]
         axes.set_xticks(places, labels, fontsize=8)
-        axes.set(title=f"entity as {modality}", ylim=(0, 102), xlim=(-0.7, len(variants) - 0.3))
+        axes.set(title=_ENTITY[modality], ylim=(0, 102), xlim=(-0.7, len(variants) - 0.3))
     panels[0].set_ylabel("parametric answers (%)")
     caption = "Other prompts. The outline is the main prompt on the same pairs; the number is the change."
     yield Plot("interventions", caption, figure)
@@ -111,7 +122,7 @@ def reallocation(ours: Figures, others: Sequence[Figures]) -> Iterator[Plot]:
             axes.set(title=glossary.TERMS[metric].title, xlabel=glossary.TERMS[metric].unit)
             _name_rows(axes, models)
         caption = "Right of zero, a model moves further from degraded text than from a degraded image."
-        yield Plot("asymmetry", caption, figure)
+        yield Plot("asymmetry", caption, figure, len(models) > 1)
     yield from _trajectories(ours, others)
     if ours.has("slope_difference"):
         figure, (axes,) = _panels(1, 3.2, width=_WIDTH / 2)
@@ -124,7 +135,8 @@ def reallocation(ours: Figures, others: Sequence[Figures]) -> Iterator[Plot]:
             ends = np.array([min(0, *loss), max(0, *loss)])
             axes.plot(ends, ends * _values([ours("slope", arm=arm)]), color=_COLOURS[arm], linewidth=1)
         axes.set(
-            xlabel="share of single-source accuracy lost", ylabel="move towards the clean source (nats/token)"
+            xlabel="share of single-source accuracy lost",
+            ylabel="move towards the clean source\n(nats/token)",
         )
         axes.legend()
         yield Plot("calibration", "Equal slopes mean an equal reaction to equal damage.", figure)
@@ -152,8 +164,9 @@ def _trajectories(ours: Figures, others: Sequence[Figures]) -> Iterator[Plot]:
         axes.set_xticks(range(len(LEVELS)), [f"L{level}" for level in LEVELS])
         axes.set(ylabel=readings[metric], xlabel="level of degradation")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
-    caption = "A positive margin favours the text." + " Faint lines are the published models." * bool(others)
-    yield Plot("trajectories", caption, figure)
+    caption = "By level of degradation." + " A positive margin favours the text." * ("margin" in metrics)
+    theirs = any(e.metric in metrics for figures in others for e in figures.estimates)
+    yield Plot("trajectories", caption + " Faint lines are the published models." * theirs, figure, theirs)
 
 
 def stroop(ours: Figures, others: Sequence[Figures]) -> Iterator[Plot]:
@@ -176,7 +189,11 @@ def stroop(ours: Figures, others: Sequence[Figures]) -> Iterator[Plot]:
         axes.set_ylabel(readings[metric])
     if any(variants):
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3)
-    yield Plot("conditions", "Adaptation is II above CI.", figure)
+    yield Plot(
+        "conditions",
+        "By condition (C congruent, I incongruent, N neutral). Adaptation is II above CI.",
+        figure,
+    )
 
 
 def _panels(
@@ -208,6 +225,7 @@ def _dot(
 
 
 def _name_rows(axes: Axes, models: Sequence[Figures]) -> None:
-    axes.set_yticks(range(len(models)), [figures.model[-_NAME_LENGTH:] for figures in models])
+    names = ["…" * (len(f.model) > _NAME_LENGTH) + f.model[-_NAME_LENGTH:] for f in models]
+    axes.set_yticks(range(len(models)), names)
     axes.set_ylim(len(models) - 0.5, -0.5)
     axes.axhspan(-0.5, 0.5, color="#f3efe4", zorder=0)

@@ -21,7 +21,7 @@ _CREDITS = {
 _CREDITS["arithmetic-degradation"] = _CREDITS["chartqa-conflict"]
 _ANSWERS = "The generated answers are not quite: the parser here mends the paper's"
 _COMPARABILITY = {
-    "context-memory": "They are not quite comparable: the entities here are a rebuild by the paper's recipe, "
+    "context-memory": "They are not quite comparable: the entities here are not the paper's, "
     "and each model keeps other pairs. The intervals here resample entities, which makes them wider.",
     "arithmetic-degradation:gsm8k": "The likelihood results are comparable, but for the 15 items with equal "
     f"answers, which are left out here. {_ANSWERS}, and replies may be four times as long.",
@@ -67,6 +67,8 @@ def provenance(task: str) -> str:
     dataset = split(task)[0]
     if dataset == "stroop-sequence":
         return f"The task is from {_CREDITS[dataset]}. {_STROOP}"
+    if task == "context-memory":
+        return f"These are the relations of Figure 6 in {_CREDITS[dataset]}, which gives the values only as a plot."
     if task not in _estimates():
         return f"The task follows {_CREDITS[dataset]}, which has no figures for this data."
     return f"Published figures are from {_CREDITS[dataset]}. {_COMPARABILITY.get(task) or _COMPARABILITY[dataset]}"

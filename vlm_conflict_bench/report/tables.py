@@ -76,14 +76,14 @@ def interventions(ours: Figures) -> Table:
     )
     changes = [(ours, e) for e in ours.estimates if e.metric == "modality_gap_change"]
     changes.sort(key=lambda each: ours.slices("variant").index(str(each[1].slice["variant"])))
-    if "chain-of-thought" in ours.slices("variant"):
+    if "chain-of-thought" in ours.slices("variant") and published(ours.estimates[0].task):
         theirs = published("context-memory")
         changes += [(f, e) for f in theirs for e in f.estimates if e.metric == "modality_gap_change"]
     for figures, change in changes:
         where = change.slice
         names = [glossary.phrase("variant", where["variant"]), _relation(where.get("relation"))]
         if figures is not ours:
-            names = [f"{names[0]}, {figures.model}", "pooled"]
+            names = [f"{names[0]}, {figures.model}", "not stated"]
         metrics = ("parametric_rate", "parametric_rate_change")
         measures = [figures(metric, modality=m, **where) for m, metric in product(MODALITIES, metrics)]
         cells = [_value(measure, 1) for measure in (*measures, figures("modality_gap", **where))]
@@ -103,7 +103,13 @@ def reallocation(ours: Figures, others: Sequence[Figures]) -> Iterator[Table]:
             ASYMMETRY,
         ),
         ("answers", "Reallocation of generated answers (means).", "reallocation_generated", GENERATED),
-        ("slopes", "Slopes calibrated by the loss of single-source accuracy.", "slope", "slope_difference"),
+        (
+            "slopes",
+            "Slopes calibrated by the loss of single-source accuracy. Unlike the paper's, the run's interval "
+            "allows for the error of the accuracies.",
+            "slope",
+            "slope_difference",
+        ),
         ("table-minus-chart", "The asymmetry with a table minus with the chart.", None, "table_minus_chart"),
         ("framing", "The asymmetry with the neutral prompt minus with the original.", None, "framing_effect"),
     ]:
@@ -125,7 +131,10 @@ def reallocation(ours: Figures, others: Sequence[Figures]) -> Iterator[Table]:
         "levels",
         "At each level: the median margin, the decidable replies that follow the clean source, and with the "
         "controls the accuracy from the degraded source alone.",
-        ["Degraded", "Level", "Margin", CI, "Follow clean (%)", "Decidable", "Accuracy alone (%)"],
+        [
+            *("Degraded", "Level", "Margin", f"Margin {CI}"),
+            *("Follow clean (%)", f"Follow clean {CI}", "Decidable", "Accuracy (%)", f"Accuracy {CI}"),
+        ],
     )
     for arm, level in product(ARMS, LEVELS):
         margin = ours("margin", arm=arm if level else "clean", level=level)
@@ -133,14 +142,7 @@ def reallocation(ours: Figures, others: Sequence[Figures]) -> Iterator[Table]:
             ours("clean_source_rate", arm=arm, level=level),
             ours("accuracy", source=arm, level=level),
         )
-        cells = [
-            arm,
-            f"L{level}",
-            *_estimate(margin)[:2],
-            _value(rate, 1),
-            Number(rate.n, "d"),
-            _value(alone, 1),
-        ]
+        cells = [arm, f"L{level}", *_estimate(margin)[:2], *_estimate(rate, 1), *_estimate(alone, 1)[:2]]
         levels.rows.append(Row.of(cells, margin, rate, alone))
     yield levels
     yield _listing("checks", "Other readings and controls.", [e for e in ours.estimates if _is_check(e)])

@@ -29,6 +29,7 @@ _SIDE, _QUALITY = 720, 60
 class _Item:
     task: str
     records: list[Record]
+    finished: bool
     trials: dict[str, Trial] = field(default_factory=dict)
     credits: dict[Picture, str] = field(default_factory=dict)
 
@@ -75,6 +76,8 @@ def browser(manifest: Manifest, log: Log, verdicts: Verdicts | None, budget: flo
                 if trial and record.candidates
                 else []
             )
+            if not item.finished:
+                seen = seen._replace(detail=f"{seen.detail} · In no estimate, as the item is unfinished")
             fields = (item.task, str(record.item_id), str(record.condition["variant"]), *seen)
             rows.append(
                 [
@@ -96,9 +99,10 @@ def _items(
     for record in with_verdicts(task, log.records(task), verdicts):
         by_item[record.item_id].append(record)
     rows = {row.item_id: row for row in benchmark.ranked(_rows(task, manifest, notes))}
+    finished = {records[0].item_id for records in log.finished(task)}
     ids: list[ItemId] = [item_id for item_id in {**rows, **by_item} if item_id in by_item]
     for item_id in sorted(ids, key=lambda each: -len(by_item[each])) if benchmark.stages > 1 else ids:
-        item = _Item(task, by_item[item_id])
+        item = _Item(task, by_item[item_id], item_id in finished)
         if row := rows.get(item_id):
             trials = (
                 trial for stage in range(benchmark.stages) for trial in benchmark.trials(row, stage, None)
