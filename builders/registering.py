@@ -10,6 +10,7 @@ from vlm_conflict_bench.builders.harvest import PAPER_SIZES
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.planning import sample
 from vlm_conflict_bench.leaderboard import register
+from vlm_conflict_bench.leaderboard.answers import answer_key, key_digest
 from vlm_conflict_bench.leaderboard.register import Official
 from vlm_conflict_bench.rows import Row, fingerprint
 from vlm_conflict_bench.tasks import CONFIGS, split
@@ -51,14 +52,15 @@ def _enrol(task: str, rows: Sequence[Row], lock: Path | None = None, address: st
     if lock and kept:
         (register.folder() / "locks").mkdir(exist_ok=True)
         shutil.copyfile(lock, register.folder() / kept)
-    ids = [row.item_id for row in sample(task, rows, None)]
+    taken = sample(task, rows, None)
     entry = Official(
         task=task,
         version=version,
         fingerprint=mark,
         rows=len(rows),
-        items=len(ids),
-        items_digest=register.digest_of(ids),
+        items=len(taken),
+        items_digest=register.digest_of(row.item_id for row in taken),
+        answers_digest=key_digest(answer_key(task, taken)),
         lock=kept,
         address=address or (same.address if same else None),
     )

@@ -22,6 +22,7 @@ class Official(Frozen):
         rows: All rows, flagged ones too.
         items: The items that a full run takes.
         items_digest: `digest_of` their ids, with which a run can be checked without the data.
+        answers_digest: Of their answer key, with which an entry's trials can be.
         lock: A harvest's lock, as a path within the register's folder.
         address: `OWNER/NAME@COMMIT` on the Hub, once it is published.
     """
@@ -32,6 +33,7 @@ class Official(Frozen):
     rows: int
     items: int
     items_digest: str
+    answers_digest: str
     lock: str | None = None
     address: str | None = None
 
@@ -64,6 +66,11 @@ def versions() -> list[Official]:
 def current() -> dict[str, Official]:
     """The latest version of each task."""
     return {entry.task: entry for entry in sorted(versions(), key=lambda entry: entry.version)}
+
+
+def find(task: str, fingerprint: str) -> Official | None:
+    """The version of a task that has this fingerprint, if any."""
+    return next((each for each in versions() if (each.task, each.fingerprint) == (task, fingerprint)), None)
 
 
 def save(entry: Official) -> None:

@@ -1,0 +1,143 @@
+"""`vcb leaderboard check`: an entry stands only if its scores follow from its replies. Needs no torch."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.leaderboard import register, reruns, settings, storage
+from vlm_conflict_bench.leaderboard.entry import Claim, Header
+from vlm_conflict_bench.leaderboard.replaying import Scores, recompute
+from vlm_conflict_bench.leaderboard.reruns import Rerun
+from vlm_conflict_bench.leaderboard.storage import RESULTS, Files, quoted
+from vlm_conflict_bench.runs import replacing
+
+_NUMBERS = ("value", "low", "high", "n", "p_wilcoxon", "p_signflip")
+_TOLERANCE = 1e-6
+"""For the last digits, in which one machine's linear algebra differs from another's."""
+_STANDARD_BODY = {"reasoning_effort", "verbosity", "seed", "temperature"}
+
+
+@dataclass(frozen=True)
+class Checked:
+    """An entry that passed, with the scores that were recomputed from it."""
+
+    name: str
+    header: Header
+    scores: Scores
+    rerun: Rerun | None
+
+    @property
+    def level(self) -> str:
+        """How far its numbers have been confirmed."""
+        return "recomputed" if self.rerun is None else "rerun"
+
+
+def check_files(name: str, files: Files) -> Checked:
+    """Check one entry.
+
+    Raises:
+        VcbError: With the first fault.
+    """
+    entry, claims = storage.decode(files)
+    scores = recompute(entry)
+    found = scores.claims()
+    _compare(claims.estimates, found.estimates)
+    _compare(claims.judged, found.judged)
+    return Checked(name, entry.header, scores, reruns.find(storage.content_digest(files)))
+
+
+def check_each(place: Path) -> Iterator[Checked | str]:
+    """Each entry of a folder, or a sentence on why it fails."""
+    seen: dict[str, str] = {}
+    for folder in storage.entry_folders(place):
+        try:
+            checked = check_files(folder.name, storage.read_files(folder))
+            if (first := seen.setdefault(checked.header.name, folder.name)) != folder.name:
+                raise VcbError(f"It repeats {first}: the same model, settings and items.")
+        except VcbError as error:
+            yield f"{quoted(folder.name)} fails. {error}"
+        else:
+            yield checked
+
+
+def check_all(place: Path) -> list[Checked]:
+    """The entries of a folder, all of which must pass."""
+    entries = []
+    for outcome in check_each(place):
+        if isinstance(outcome, str):
+            raise VcbError(outcome)
+        entries.append(outcome)
+    return entries
+
+
+def rescore(folder: Path) -> bool:
+    """Make an entry's stated results those that its replies give now, and say whether they were others."""
+    files = storage.read_files(folder)
+    content = storage.encode_claims(recompute(storage.decode(files)[0]).claims())
+    with replacing(folder / RESULTS) as draft:
+        draft.write_bytes(content)
+    return content != files[RESULTS]
+
+
+def why_apart(header: Header, task: str) -> list[str]:
+    """The reasons not to rank an entry's task with full, standard runs. Controls and variants are none."""
+    data, decoding, engine = header.datasets[task], header.decoding, header.engine_settings
+    official = register.find(task, data.fingerprint) if data.version else None
+    body = engine.get("body")
+    fields = sorted(set(body) - _STANDARD_BODY) if isinstance(body, dict) else []
+    hidden = settings.withheld(header.processor) + settings.withheld(engine)
+    reasons = {
+        "private data": official is None,
+        f"a sample of {data.items:,} items": official is not None and data.items < official.items,
+        "a model in a local folder": header.in_folder,
+        "no model revision": not (header.on_hub or header.in_folder or header.engine == "openai"),
+        f"{decoding.extra_tokens:,} extra tokens": decoding.extra_tokens > 0,
+        "decoding that is not greedy": (decoding.temperature, decoding.repetition_penalty) != (0, 1),
+        "a custom chat template": bool(engine.get("custom_chat_template")),
+        f"requests changed by {', '.join(fields)}": bool(fields),
+        f"withheld settings ({', '.join(hidden)})": bool(hidden),
+    }
+    return [reason for reason, holds in reasons.items() if holds]
+
+
+def standing(checked: Checked) -> Iterator[str]:
+    """A line for each task of an entry."""
+    for task, coverage in checked.scores.results.coverage.items():
+        apart = why_apart(checked.header, task)
+        place = f"listed apart for {'; '.join(apart)}" if apart else "ranked"
+        yield f"  {task}: {coverage.items:,} items, {coverage.trials:,} trials, {place}"
+
+
+def _compare(stated: Sequence[Claim], found: Sequence[Claim]) -> None:
+    left = {_key(claim): claim for claim in found}
+    for claim in stated:
+        if (own := left.pop(_key(claim), None)) is None:
+            raise VcbError(
+                f"{RESULTS} repeats an estimate, or has one that the records lack: {_name(claim)}."
+            )
+        for field in _NUMBERS:
+            one, other = getattr(claim, field), getattr(own, field)
+            if not _close(one, other):
+                raise VcbError(
+                    f"A score does not follow from the records: {RESULTS} gives {quoted(one)} as the {field} "
+                    f"of {_name(claim)}, and recomputing gives {quoted(other)}."
+                )
+    if left:
+        raise VcbError(f"{RESULTS} lacks an estimate: {_name(next(iter(left.values())))}.")
+
+
+def _close(one: float | None, other: float | None) -> bool:
+    if isinstance(one, float) and isinstance(other, float):
+        return math.isclose(one, other, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE)
+    return one == other
+
+
+def _key(claim: Claim) -> str:
+    return json.dumps([claim.task, claim.metric, claim.slice], sort_keys=True)
+
+
+def _name(claim: Claim) -> str:
+    return quoted([claim.task, claim.metric, *filter(None, [claim.slice])])

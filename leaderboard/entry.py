@@ -1,0 +1,196 @@
+"""What an entry holds: a run's public settings, its answer keys, its replies and its scores."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
+
+from vlm_conflict_bench.benchmarks.design import VARIANTS, Design
+from vlm_conflict_bench.leaderboard import settings
+from vlm_conflict_bench.leaderboard.answers import Answers
+from vlm_conflict_bench.pictures import digest
+from vlm_conflict_bench.requests import FinishReason
+from vlm_conflict_bench.results import Estimate
+from vlm_conflict_bench.rows import Frozen, ItemId
+from vlm_conflict_bench.tasks import CONFIG_NAME, CONFIGS
+from vlm_conflict_bench.verdicts import Verdict
+
+FORMAT_VERSION = 1
+LONGEST_REPLY = 500_000
+
+_COMMIT, _FILES = r"[0-9a-f]{40}", r"files:[0-9a-f]{32}"
+_HUB_NAME = r"\w[\w.-]*(/\w[\w.-]*)?"
+_ENGINES_WITH_WEIGHTS = ("transformers", "vllm")
+# Every run of an engine has these, so they do not set one apart from another.
+_ROUTINE = {"chat_template", "system_turn", "stop_token_ids", "token_limit_field", "reasoning_tokens"}
+
+
+def _name(model: str) -> str:
+    if not (0 < len(model) <= 200 and model.isprintable() and model == model.strip()):
+        raise ValueError("a model's name is 1 to 200 printable characters")
+    if settings.is_path(model):
+        raise ValueError("a model's name may not be a path or an address")
+    return model
+
+
+def _public(given: dict[str, Any]) -> dict[str, Any]:
+    if settings.public(given) != given:
+        raise ValueError("these settings hold text or nesting that an entry may not")
+    return given
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+!-]{0,79}$")]
+Task = Annotated[str, Field(pattern=f"^({'|'.join(CONFIGS)}):{CONFIG_NAME}$")]
+Settings = Annotated[dict[str, Any], Field(max_length=64), AfterValidator(_public)]
+
+
+class _Finite(Frozen):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class Data(Frozen):
+    """A task's data. `version` is the register's, or None for private data. `items` counts those that were run."""
+
+    fingerprint: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+    version: PositiveInt | None
+    items: PositiveInt
+
+
+class Decoding(_Finite):
+    """`temperature` is None if the model can only sample in its own way."""
+
+    temperature: float | None
+    repetition_penalty: float
+    extra_tokens: NonNegativeInt
+
+
+class Header(Frozen):
+    """`entry.json`: what may be shown of `run.json`.
+
+    Attributes:
+        judged: Whether the run asked the conflicts of every recognised entity, as for a judge.
+        judge: The model whose verdicts the trials carry, if any.
+    """
+
+    format_version: Literal[1]
+    model: Name
+    revision: Word | Annotated[str, Field(pattern=f"^{_FILES}$")] | None
+    engine: Word
+    dtype: Word | None
+    can_score: bool
+    engine_settings: Settings
+    processor: Settings
+    decoding: Decoding
+    controls: bool
+    variants: tuple[Annotated[str, Field(pattern=f"^({'|'.join(VARIANTS)})$")], ...]
+    judged: bool
+    judge: Name | None
+    libraries: Annotated[dict[Word, Word], Field(max_length=32)]
+    datasets: Annotated[dict[Task, Data], Field(min_length=1, max_length=64)]
+
+    @model_validator(mode="after")
+    def _pinned(self) -> Self:
+        if self.engine == "openai" and self.revision is not None:
+            raise ValueError("a model behind an API has no revision")
+        if self.engine in _ENGINES_WITH_WEIGHTS and not (self.on_hub or self.in_folder):
+            raise ValueError("the revision must be a full commit of 40 digits, or a folder's digest")
+        if self.engine in _ENGINES_WITH_WEIGHTS and not (self.dtype and self.can_score):
+            raise ValueError(f"a run on {self.engine} has a dtype, and scores candidates")
+        if self.on_hub and not re.fullmatch(_HUB_NAME, self.model, re.ASCII):
+            raise ValueError("a model with a commit must have its name on the Hub")
+        return self
+
+    @property
+    def on_hub(self) -> bool:
+        """Whether the model is a commit on the Hub."""
+        return bool(re.fullmatch(_COMMIT, self.revision or ""))
+
+    @property
+    def in_folder(self) -> bool:
+        """Whether the model is known only by a digest of its files."""
+        return bool(re.fullmatch(_FILES, self.revision or ""))
+
+    @property
+    def design(self) -> Design:
+        """Which trials the run has."""
+        return Design(controls=self.controls, variants=self.variants, judged=self.judged)
+
+    @property
+    def name(self) -> str:
+        """The entry's folder. Another run of the same model, settings and items has the same."""
+        return slug(self.model, self.model_dump(mode="json", exclude={"libraries"}))
+
+    @property
+    def label(self) -> str:
+        """The settings that tell this entry from another of its model."""
+        chosen = {name: value for name, value in self.engine_settings.items() if name not in _ROUTINE}
+        pairs = (*settings.flattened(self.processor), *settings.flattened(chosen))
+        texts = (f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in pairs)
+        pin = self.revision[:7] if self.on_hub and self.revision else None
+        return ", ".join(filter(None, (self.engine, self.dtype, pin, *texts)))
+
+
+class Scored(_Finite):
+    """A candidate. Rounding may leave a certain one's log probability a hair above zero."""
+
+    text: str
+    logprob: Annotated[float, Field(ge=-1e9, le=1e-3)]
+    tokens: Annotated[int, Field(ge=1, le=100_000)]
+
+
+class Line(Frozen):
+    """One trial: a record without what the answer key says, and with any verdict of the judge."""
+
+    task: Task
+    item_id: ItemId
+    condition: dict[str, str | int]
+    response: Annotated[str, Field(max_length=LONGEST_REPLY)]
+    finish_reason: FinishReason | None
+    candidates: dict[str, Scored] = Field(default_factory=dict)
+    verdict: Verdict | None = None
+
+
+class Claim(_Finite):
+    """An estimate as `results.json` states it."""
+
+    task: str
+    metric: str
+    slice: dict[str, str | int | float] = Field(default_factory=dict)
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    n: int
+    p_wilcoxon: float | None = None
+    p_signflip: float | None = None
+    reason: str | None = None
+    warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> Self:
+        """The part of an estimate that this format keeps."""
+        return cls(**estimate.model_dump(include=set(cls.model_fields)))
+
+
+class Claims(Frozen):
+    """`results.json`: the estimates by the rules' labels, and those that a judge's labels give."""
+
+    estimates: list[Claim]
+    judged: list[Claim]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """All that an entry's scores follow from."""
+
+    header: Header
+    answers: dict[str, list[Answers]]
+    lines: list[Line]
+
+
+def slug(model: str, identity: object) -> str:
+    """A name that is safe in any path or address: the model's, and a digest of what else tells it apart."""
+    readable = re.sub(r"[^a-z0-9]+", "-", model.lower())[:80].strip("-")
+    return f"{readable or 'model'}-{digest(identity)[:8]}"

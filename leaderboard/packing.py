@@ -1,0 +1,133 @@
+"""From a finished run to an entry. Only what is named here is taken, so nothing else can leak."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from vlm_conflict_bench.benchmarks import benchmark_for
+from vlm_conflict_bench.builders.catalog import Catalog
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.evaluators.planning import sample
+from vlm_conflict_bench.leaderboard import register, settings, storage
+from vlm_conflict_bench.leaderboard.answers import Answers, answer_key
+from vlm_conflict_bench.leaderboard.checking import Checked, check_files
+from vlm_conflict_bench.leaderboard.entry import FORMAT_VERSION, Data, Entry, Header, Line
+from vlm_conflict_bench.leaderboard.replaying import lines_by_item, recompute, replay, trial_name
+from vlm_conflict_bench.records import Record, condition_key
+from vlm_conflict_bench.rows import Row, fingerprint
+from vlm_conflict_bench.runs import Log, Manifest, RunFolder
+from vlm_conflict_bench.scoring import judged_items
+from vlm_conflict_bench.verdicts import Verdict, Verdicts
+
+_MOVED = "Say where the data is with --data or --entities."
+
+
+def pack(
+    run: str | Path, name: str | None = None, inputs: Mapping[str, Any] | None = None
+) -> tuple[Checked, dict[str, bytes]]:
+    """A run's entry, which has passed the check, and its files.
+
+    Args:
+        run: The run folder.
+        name: What to call a model that is not on the Hub.
+        inputs: The arguments of `Catalog` that differ from the run's, if its data has moved.
+    """
+    folder = RunFolder(run)
+    manifest = folder.manifest()
+    log, verdicts = folder.log(manifest), Verdicts.of_run(folder.path)
+    _require_finished(folder.path, manifest, log)
+    header, given = _header(manifest, verdicts, name), _verdicts(log, verdicts)
+    lines = [_line(record, given) for task in header.datasets for record in log.records(task)]
+    try:
+        catalog = Catalog(**manifest.inputs | dict(inputs or {}))
+    except VcbError as error:
+        raise VcbError(f"The run's data cannot be read. {error} {_MOVED}") from error
+    rows = {task: rows_of(catalog, task, data) for task, data in header.datasets.items()}
+    entry = Entry(header, {task: _key(header, task, own) for task, own in rows.items()}, lines)
+    _require_same_answers(entry, log, rows)
+    files = storage.encode(entry, recompute(entry).claims())
+    return check_files(header.name, files), files
+
+
+def rows_of(catalog: Catalog, task: str, data: Data) -> Sequence[Row]:
+    """All the rows of a task, which must be those that it was run on."""
+    try:
+        rows = catalog.rows(task)
+    except KeyError:
+        raise VcbError(f"The data of {task} is not at hand. {_MOVED}") from None
+    if fingerprint(rows) != data.fingerprint:
+        raise VcbError(f"The data at hand for {task} is not the data that was run. {_MOVED}")
+    return rows
+
+
+def _require_finished(run: Path, manifest: Manifest, log: Log) -> None:
+    if manifest.shard:
+        raise VcbError(f"{run} is a shard: join the shards with `vcb merge` first.")
+    for task, items in log.items.items():
+        if short := len(items) - len(log.finished(task)):
+            failed = sum(record.error is not None for record in log.records(task))
+            raise VcbError(
+                f"The run is incomplete: {short} of {len(items)} items of {task} have failed or missing "
+                f"trials ({failed} failed). Repeat its `vcb eval` command to run them."
+            )
+
+
+def _header(manifest: Manifest, verdicts: Verdicts | None, name: str | None) -> Header:
+    engine = dict(manifest.engine_settings)
+    datasets = {}
+    for task, data in sorted(manifest.datasets.items()):
+        official = register.find(task, data.fingerprint)
+        version = official.version if official else None
+        datasets[task] = {"fingerprint": data.fingerprint, "version": version, "items": len(data.item_ids)}
+    fields = {
+        **manifest.model_dump(include={"revision", "engine", "dtype", "decoding", "libraries"}),
+        **manifest.design.model_dump(),
+        "format_version": FORMAT_VERSION,
+        "model": settings.public_name(manifest.model, manifest.revision) if name is None else name,
+        "can_score": engine.pop("can_score", True),
+        "engine_settings": settings.public(engine),
+        "processor": settings.public(manifest.processor),
+        "judge": verdicts and settings.public_name(verdicts.judge.model, verdicts.judge.revision),
+        "datasets": datasets,
+    }
+    if not fields["model"]:
+        raise VcbError("The model's path gives it no name: give one with --name.")
+    header = storage.parsed("The entry", Header.model_validate, fields)
+    if name is not None and header.on_hub:
+        raise VcbError(f"{manifest.model} is on the Hub, so it keeps that name: leave --name out.")
+    return header
+
+
+def _verdicts(log: Log, verdicts: Verdicts | None) -> dict[int, Verdict]:
+    """The verdict of each record that the judge took, by the record's identity."""
+    if verdicts is None:
+        return {}
+    due = list(verdicts.due(judged_items(log) or ()))
+    if pending := sum(case not in verdicts.known for _, case in due):
+        raise VcbError(f"The judge has yet to label {pending} replies: repeat `vcb score --judge`.")
+    return {id(record): verdicts.known[case] for record, case in due}
+
+
+def _line(record: Record, verdicts: Mapping[int, Verdict]) -> Line:
+    fields = record.model_dump(include=set(Line.model_fields)) | {"verdict": verdicts.get(id(record))}
+    place = f"A record of {record.task}, item {storage.quoted(record.item_id)},"
+    return storage.parsed(place, Line.model_validate, fields)
+
+
+def _key(header: Header, task: str, rows: Sequence[Row]) -> list[Answers]:
+    """The whole key of registered data, which the register's digest is of. Of private data, no more than was run."""
+    data = header.datasets[task]
+    taken = sample(task, rows, None if data.version else data.items)
+    return storage.parsed(f"The data of {task}", partial(answer_key, task), taken)
+
+
+def _require_same_answers(entry: Entry, log: Log, rows: Mapping[str, Sequence[Row]]) -> None:
+    """Otherwise the entry's scores would quietly differ from the run's."""
+    header, lines = entry.header, lines_by_item(entry)
+    for task, items in log.items.items():
+        benchmark = benchmark_for(task, header.design)
+        for row in (row for row in rows[task] if row.item_id in items):
+            for trial, due in replay(header, task, benchmark, row, lines[task][row.item_id]):
+                if items[row.item_id][condition_key(trial.condition)].expected != due.expected:
+                    raise VcbError(f"A record's `expected` is not the data's: {trial_name(task, trial)}.")

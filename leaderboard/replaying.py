@@ -1,0 +1,159 @@
+"""Taking an entry through its benchmarks again: which trials are due, and what their replies score."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from vlm_conflict_bench.benchmarks import Benchmark, Trial, benchmark_for
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.leaderboard import register
+from vlm_conflict_bench.leaderboard.answers import key_digest
+from vlm_conflict_bench.leaderboard.entry import Claim, Claims, Entry, Header, Line
+from vlm_conflict_bench.leaderboard.storage import quoted
+from vlm_conflict_bench.records import JudgedRecord, Record, condition_key
+from vlm_conflict_bench.requests import Candidate, Score
+from vlm_conflict_bench.results import Estimate, Results
+from vlm_conflict_bench.rows import ItemId, Row
+from vlm_conflict_bench.runs import Log, Manifest, TaskData
+from vlm_conflict_bench.scoring import results_of, usable_records
+
+Lines = Mapping[str, Line]
+"""One item's trials, by their condition."""
+
+
+class Scores(NamedTuple):
+    """An entry's results by the rules' labels, and the estimates that its judge's labels give."""
+
+    results: Results
+    judged: list[Estimate]
+
+    def claims(self) -> Claims:
+        """These as `results.json` states them."""
+        estimates, judged = (list(map(Claim.of, each)) for each in (self.results.estimates, self.judged))
+        return Claims(estimates=estimates, judged=judged)
+
+
+def recompute(entry: Entry) -> Scores:
+    """Score an entry from its replies.
+
+    Raises:
+        VcbError: Unless its data is the register's, and it has each trial that is due exactly once.
+    """
+    header, lines = entry.header, lines_by_item(entry)
+    log = Log({}, header.design)
+    for task in header.datasets:
+        benchmark, rows = benchmark_for(task, header.design), _rows(entry, task)
+        if strays := lines[task].keys() - {row.item_id for row in rows}:
+            raise VcbError(f"{task} has trials of an item that is not due: {quoted(min(map(str, strays)))}.")
+        log.items[task] = {
+            row.item_id: {
+                condition_key(record.condition): record
+                for _, record in replay(header, task, benchmark, row, lines[task].get(row.item_id, {}))
+            }
+            for row in rows
+        }
+    judged = [estimate for task in header.datasets for estimate in _judged(header, log, task, lines[task])]
+    return Scores(results_of(_manifest(header, log), log), judged)
+
+
+def lines_by_item(entry: Entry) -> dict[str, dict[ItemId, dict[str, Line]]]:
+    """An entry's trials by task, item and condition."""
+    found: dict[str, dict[ItemId, dict[str, Line]]] = {t: defaultdict(dict) for t in entry.header.datasets}
+    for line in entry.lines:
+        if line.task not in found:
+            raise VcbError(f"It has trials of {line.task}, which it does not list.")
+        trials, key = found[line.task][line.item_id], condition_key(line.condition)
+        if key in trials:
+            raise VcbError(f"A trial is duplicated: {trial_name(line.task, line)}.")
+        if line.verdict and not (
+            entry.header.judge and line.condition.get("stage") in ("recall", "conflict")
+        ):
+            raise VcbError(f"A trial that no judge took has a verdict: {trial_name(line.task, line)}.")
+        trials[key] = line
+    return found
+
+
+def replay(
+    header: Header, task: str, benchmark: Benchmark[Any], row: Row, lines: Lines
+) -> list[tuple[Trial, Record]]:
+    """Each trial that a row is due, given its earlier replies, with the record that its line makes."""
+    left, done = dict(lines), list[tuple[Trial, Record]]()
+    for stage in range(benchmark.stages):
+        for trial in benchmark.trials(row, stage, [record for _, record in done]):
+            if (line := left.pop(condition_key(trial.condition), None)) is None:
+                raise VcbError(f"A trial is missing: {trial_name(task, trial)}.")
+            done.append((trial, _record(trial, line, header.can_score)))
+    if left:
+        raise VcbError(f"A trial is not due: {trial_name(task, next(iter(left.values())))}.")
+    return done
+
+
+def trial_name(task: str, trial: Trial | Line) -> str:
+    """Which trial a message is about."""
+    return f"{task}, item {quoted(trial.item_id)}, {quoted(dict(trial.condition))}"
+
+
+def _record(trial: Trial, line: Line, can_score: bool) -> Record:
+    scorings = [request for request in trial.requests if can_score and isinstance(request, Score)]
+    due = {name: text for request in scorings for name, text in request.candidates.items()}
+    if {name: each.text for name, each in line.candidates.items()} != due:
+        raise VcbError(f"A trial's candidates are not those of the data: {trial_name(line.task, line)}.")
+    return Record(
+        task=line.task,
+        item_id=line.item_id,
+        condition=line.condition,
+        response=line.response,
+        finish_reason=line.finish_reason,
+        candidates={name: Candidate(**dict(line.candidates[name])) for name in due},
+        expected=dict(trial.expected),
+    )
+
+
+def _rows(entry: Entry, task: str) -> list[Row]:
+    """The items that are due: the seeded sample of the size that the entry states, which may be all."""
+    data, key = entry.header.datasets[task], entry.answers[task]
+    if twice := [item for item, count in Counter(str(each.item_id) for each in key).items() if count > 1]:
+        raise VcbError(f"The answer key of {task} has the item {quoted(twice[0])} twice.")
+    if data.version is not None:
+        official = register.find(task, data.fingerprint)
+        if official is None or official.version != data.version:
+            raise VcbError(
+                f"The fingerprint of {task} is not that of version {data.version} in the register."
+            )
+        if key_digest(key) != official.answers_digest:
+            raise VcbError(f"The answer key of {task} is not that of version {data.version} in the register.")
+    if data.items > len(key) or (data.version is None and data.items < len(key)):
+        raise VcbError(f"It states {data.items:,} items of {task}, but its answer key has {len(key):,}.")
+    return benchmark_for(task).ranked([each.row() for each in key])[: data.items]
+
+
+def _manifest(header: Header, log: Log) -> Manifest:
+    datasets = {
+        task: TaskData(fingerprint=data.fingerprint, rows=data.items, item_ids=list(log.items[task]))
+        for task, data in header.datasets.items()
+    }
+    shared = header.model_dump(include=set(Manifest.model_fields) - {"format_version", "datasets"})
+    # The rules' labels are wanted here, so scoring must not ask for a judge.
+    design = header.design.model_copy(update={"judged": False})
+    return Manifest(**shared, limit=None, design=design, datasets=datasets)
+
+
+def _judged(header: Header, log: Log, task: str, lines: Mapping[ItemId, Lines]) -> Iterator[Estimate]:
+    verdicts = Counter(line.verdict for own in lines.values() for line in own.values() if line.verdict)
+    if not verdicts:
+        return
+    unsure = verdicts["unsure"]
+    doubt = f"The judge was unsure of {unsure} of {verdicts.total()} replies, which keep the rules' labels."
+    records = _with_verdicts(usable_records(log, task, None), lines)
+    for metric, where, measure in benchmark_for(task, header.design).measures(records):
+        yield Estimate(
+            task=task, metric=metric, slice=dict(where), **dict(measure.warn(*[doubt] * (unsure > 0)))
+        )
+
+
+def _with_verdicts(records: Iterable[Record], lines: Mapping[ItemId, Lines]) -> Sequence[Record]:
+    pairs = ((record, lines[record.item_id][condition_key(record.condition)].verdict) for record in records)
+    return [
+        record if verdict in (None, "unsure") else JudgedRecord(**dict(record), verdict=str(verdict))
+        for record, verdict in pairs
+    ]

@@ -1,0 +1,43 @@
+"""`reruns.json`, beside the register: the entries that a maintainer has rerun. No entry can add itself."""
+
+import datetime
+
+from pydantic import TypeAdapter
+
+from vlm_conflict_bench.leaderboard import register
+from vlm_conflict_bench.leaderboard.storage import parsed
+from vlm_conflict_bench.rows import Frozen
+from vlm_conflict_bench.runs import replacing
+
+FILE = "reruns.json"
+
+
+class Rerun(Frozen):
+    """A rerun that agreed. `digest` is of the entry's content, so any change to its replies voids this."""
+
+    entry: str
+    digest: str
+    date: datetime.date
+    engine: str
+    seed: int
+    trials: dict[str, int]
+
+
+_LIST = TypeAdapter(list[Rerun])
+
+
+def find(digest: str) -> Rerun | None:
+    """The rerun of the entry with this content, if it has had one."""
+    return next((rerun for rerun in _recorded() if rerun.digest == digest), None)
+
+
+def save(rerun: Rerun) -> None:
+    """Add a rerun, in place of any earlier one of the same content."""
+    kept = [*(each for each in _recorded() if each.digest != rerun.digest), rerun]
+    with replacing(register.folder() / FILE) as draft:
+        draft.write_bytes(_LIST.dump_json(sorted(kept, key=lambda each: each.entry), indent=2) + b"\n")
+
+
+def _recorded() -> list[Rerun]:
+    path = register.folder() / FILE
+    return parsed(str(path), _LIST.validate_json, path.read_bytes()) if path.exists() else []

@@ -1,0 +1,67 @@
+"""What an entry may say of a run's settings. Text is withheld unless it is known to be harmless."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+WITHHELD = "withheld"
+
+_DEEPEST, _MOST_VALUES = 3, 64
+_PRIVATE = frozenset({"base_url", "served_model"})
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,39}")
+_SENSITIVE = re.compile(r"key|secret|password|auth|user|trust|token$", re.IGNORECASE)
+_WORD = r"[a-z][a-z0-9_-]{0,23}"
+_OF_APIS = ("detail", "reasoning_effort", "token_limit_field", "verbosity")
+_OF_VLLM = ("config_format", "kv_cache_dtype", "load_format", "model_impl", "quantization", "tokenizer_mode")
+_TEXTS = {"chat_template": r"[0-9a-f]{32}"} | dict.fromkeys((*_OF_APIS, *_OF_VLLM), _WORD)
+
+
+def public(settings: Mapping[str, Any], depth: int = 1) -> dict[str, Any]:
+    """Settings without a server's address, and with `WITHHELD` for whatever could be a path, key or prompt."""
+    shown = {}
+    for name, value in settings.items():
+        if not _NAME.fullmatch(name):
+            shown["other"] = WITHHELD
+        elif name not in _PRIVATE:
+            shown[name] = WITHHELD if _SENSITIVE.search(name) else _public_value(name, value, depth)
+    return shown
+
+
+def _public_value(name: str, value: Any, depth: int) -> Any:
+    if isinstance(value, str):
+        return value if name in _TEXTS and re.fullmatch(_TEXTS[name], value) else WITHHELD
+    if not isinstance(value, dict | list):
+        return WITHHELD if isinstance(value, float) and not math.isfinite(value) else value
+    if depth > _DEEPEST or len(value) > _MOST_VALUES:
+        return WITHHELD
+    if isinstance(value, dict):
+        return public(value, depth + 1)
+    values = [_public_value(name, each, depth + 1) for each in value]
+    return WITHHELD if WITHHELD in values else values
+
+
+def flattened(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Each setting that has a value, under a name such as `body.reasoning_effort`."""
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from ((f"{name}.{inner}", each) for inner, each in flattened(value))
+        elif value is not None:
+            yield name, value
+
+
+def withheld(settings: Mapping[str, Any]) -> list[str]:
+    """The names of the settings that are withheld, in whole or in part."""
+    return [name for name, value in flattened(settings) if f"'{WITHHELD}'" in repr(value)]
+
+
+def is_path(model: str) -> bool:
+    """Whether a model's name is plainly a path, as a server may give it."""
+    return bool(re.match(r"[/~.]|[A-Za-z]:/", model)) or "\\" in model or "://" in model
+
+
+def public_name(model: str, revision: str | None) -> str:
+    """A model's name. For a folder it is the last part of the path."""
+    if is_path(model) or (revision or "").startswith("files:"):
+        return re.split(r"[/\\]", model.rstrip("/\\"))[-1].lstrip(".~")
+    return model

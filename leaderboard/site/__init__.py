@@ -1,0 +1,5 @@
+"""`vcb leaderboard build`: a static site that loads nothing from anywhere else."""
+
+from vlm_conflict_bench.leaderboard.site.pages import write_site
+
+__all__ = ["write_site"]

@@ -1,0 +1,75 @@
+"""`vcb leaderboard show`: the board's tables for the terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.glossary import interval_text, value_text
+from vlm_conflict_bench.leaderboard.standings import LEVELS, PLACES, QUESTIONS, Board, Standing
+from vlm_conflict_bench.tasks import expand
+
+
+def chosen(boards: Sequence[Board], names: str | None) -> list[Board]:
+    """The tables of these datasets or tasks, which are separated by commas. None means all."""
+    if names is None:
+        return list(boards)
+    wanted = [name.strip().lower() for name in names.split(",")]
+    expand(wanted, (board.task for board in boards))  # refuses an unknown name
+    if not (found := [board for board in boards if board.task in wanted or board.dataset in wanted]):
+        raise VcbError(f"The leaderboard has no result for {names}.")
+    return found
+
+
+def sheets(boards: Sequence[Board]) -> Iterator[RenderableType]:
+    """Each table with the meaning of its signs, its notes and its credits, and then how to read them all."""
+    credited: set[str] = set()
+    for board in boards:
+        question = QUESTIONS[board.dataset]
+        yield Text(f"{board.task}: {board.title}", style="bold")
+        yield Text(f"Positive: {question.positive}. Negative: {question.negative}.")
+        yield _table(board)
+        yield from (Text(f"{number}. {note}") for number, note in enumerate(board.notes, 1))
+        for source in (group.source for group in board.groups if group.source not in {"", *credited}):
+            credited.add(source)
+            yield Text(source, style="dim")
+        yield Text()
+    yield Text(PLACES)
+    yield from (Text(f"{level}: {meaning}") for level, meaning in LEVELS.items())
+
+
+def _table(board: Board) -> Table:
+    judged, decimals = any(row.judged for row in board.rows), board.term.decimals
+    numbers = ("Value", "95% interval", "n", *["Judge"] * judged)
+    table = Table(
+        Column("Place", no_wrap=True),
+        Column("Model", overflow="fold"),
+        *(Column(heading, justify="right", no_wrap=True) for heading in numbers),
+        Column("Level", no_wrap=True),
+        Column("Notes", overflow="fold"),
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
+        collapse_padding=True,
+    )
+    for group in board.groups:
+        table.add_row("", Text(group.title, style="italic"))
+        for row in group.rows:
+            values = [
+                value_text(row.measure, decimals),
+                interval_text(row.measure, decimals),
+                str(row.measure.n),
+            ]
+            values += [value_text(row.judged, decimals) if row.judged else "–"] * judged
+            marks = ",".join(str(number) for number, note in enumerate(board.notes, 1) if note in row.notes)
+            table.add_row(row.place_text, _model(row), *values, row.level, marks)
+        table.add_section()
+    return table
+
+
+def _model(row: Standing) -> Text:
+    details = [row.entry.header.label, *row.apart] if row.entry else []
+    return Text.assemble(row.model, *((f"\n  {detail}", "dim") for detail in details))

@@ -1,0 +1,194 @@
+"""`vcb leaderboard verify`: asks the model a random sample of an entry's trials again."""
+
+import datetime
+import json
+import random
+import secrets
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import fmean
+
+from vlm_conflict_bench.benchmarks import benchmark_for, fact_labels
+from vlm_conflict_bench.benchmarks.protocol import interleaved
+from vlm_conflict_bench.builders.catalog import Catalog
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.evaluators.backends import make_engine
+from vlm_conflict_bench.evaluators.engine import Engine, EngineOptions
+from vlm_conflict_bench.evaluators.runner import TaskPlan
+from vlm_conflict_bench.evaluators.self_check import TOLERANCE
+from vlm_conflict_bench.leaderboard import settings, storage
+from vlm_conflict_bench.leaderboard.checking import check_files
+from vlm_conflict_bench.leaderboard.entry import Entry, Header
+from vlm_conflict_bench.leaderboard.packing import rows_of
+from vlm_conflict_bench.leaderboard.replaying import lines_by_item, replay
+from vlm_conflict_bench.leaderboard.reruns import Rerun
+from vlm_conflict_bench.progress import Bars, say
+from vlm_conflict_bench.records import Record
+from vlm_conflict_bench.report.outcomes import describe
+from vlm_conflict_bench.requests import Reply, Request, Score
+
+_WORST = 5
+"""How many times the dtype's tolerance one trial may be off. The mean must be within it."""
+# A near tie can send a greedy reply another way: seldom in float32, and often in half precision.
+_LEAST_SAME_TEXT, _LEAST_SAME_LABEL = 0.95, 0.8
+
+
+@dataclass
+class Agreement:
+    """How one task's sample compares. `gaps` holds each scored trial's mean difference, in nats a token."""
+
+    task: str
+    dtype: str | None
+    replies: list[bool] = field(default_factory=list)
+    gaps: list[float] = field(default_factory=list)
+    other_token_counts: int = 0
+
+    @property
+    def tolerance(self) -> float:
+        """The noise of the dtype, or of the noisiest if it is unknown."""
+        return TOLERANCE.get(self.dtype or "", max(TOLERANCE.values()))
+
+    @property
+    def exact(self) -> bool:
+        """Whether replies must be the same text, or only have the same label."""
+        return self.dtype == "float32"
+
+    @property
+    def holds(self) -> bool:
+        """Whether the differences are within the noise."""
+        gaps, least = self.gaps or [0.0], _LEAST_SAME_TEXT if self.exact else _LEAST_SAME_LABEL
+        scores = fmean(gaps) <= self.tolerance and max(gaps) <= _WORST * self.tolerance
+        return scores and not self.other_token_counts and fmean(self.replies) >= least
+
+    def add(self, record: Record, request: Request, reply: Reply) -> None:
+        """Hold the model's reply against the entry's."""
+        if reply.error is not None:
+            raise VcbError(f"A trial of {self.task} failed, so nothing is settled: {reply.error}")
+        if isinstance(request, Score):
+            pairs = [(each, reply.candidates[name]) for name, each in record.candidates.items()]
+            self.gaps.append(fmean(abs(old.logprob - new.logprob) / new.tokens for old, new in pairs))
+            self.other_token_counts += sum(old.tokens != new.tokens for old, new in pairs)
+            return
+        again = record.model_copy(update={"response": reply.text, "finish_reason": reply.finish_reason})
+        self.replies.append(again == record if self.exact else _label(again) == _label(record))
+
+    def __str__(self) -> str:
+        same = f"{sum(self.replies)} of {len(self.replies)} replies have the same"
+        parts = [f"{same} {'text' if self.exact else 'label'}"]
+        if self.gaps:
+            parts.append(
+                f"scores are {fmean(self.gaps):.2g} nats a token off on average and {max(self.gaps):.2g} at "
+                f"most ({self.tolerance:g} and {_WORST * self.tolerance:g} are allowed)"
+            )
+        if self.other_token_counts:
+            parts.append(f"{self.other_token_counts} candidates have another token count")
+        return f"{self.task} {'agrees' if self.holds else 'DIFFERS'}: {'; '.join(parts)}."
+
+
+def verify(
+    folder: Path,
+    own: EngineOptions,
+    backend: str | None,
+    catalog: Catalog,
+    items: int,
+    seed: int | None = None,
+) -> tuple[list[Agreement], Rerun]:
+    """Check an entry, and rerun all the trials of so many items of each task.
+
+    Args:
+        folder: The entry.
+        own: The verifier's options. An entry supplies only the model's name on the Hub or in an API, its commit,
+            the dtype and the processor's numbers: no path, address, engine argument or leave to run code.
+            `own.model` is empty unless the model is in a folder, or is served under another name.
+        backend: By default the entry's engine.
+        catalog: Where the data is.
+        items: The size of each task's sample.
+        seed: By default one that the entry's author could not foresee.
+    """
+    if storage.entry_folders(folder) != [folder.resolve()]:
+        raise VcbError(f"{folder} is not an entry: name one entry's own folder.")
+    files = storage.read_files(folder.resolve())
+    header = check_files(folder.name, files).header
+    seed = secrets.randbelow(10**9) if seed is None else seed
+    entry, rng = storage.decode(files)[0], random.Random(seed)
+    samples = {task: dict(_requests(entry, task, catalog, items, rng)) for task in header.datasets}
+    agreements = [Agreement(task, header.dtype) for task in samples]
+    with closing(_engine(header, own, backend)) as engine, Bars("requests") as bars:
+        _check_engine(header, engine)
+        engine.start(lambda: (request for asked in samples.values() for request in asked))
+        for note in engine.notes:
+            say(note)
+        for agreement, asked in zip(agreements, samples.values(), strict=True):
+            advance = bars.add(agreement.task, len(asked))
+            for request, reply in engine.run(iter(asked)):
+                agreement.add(asked[request], request, reply)
+                advance(1)
+    return agreements, Rerun(
+        entry=header.name,
+        digest=storage.content_digest(files),
+        date=datetime.datetime.now(datetime.UTC).date(),
+        engine=engine.info.name,
+        seed=seed,
+        trials={each.task: len(each.replies) for each in agreements},
+    )
+
+
+def _label(record: Record) -> str | None:
+    if record.condition.get("stage") == "conflict":  # alone, it would be described as not counted
+        return fact_labels.label(record)
+    return next(describe(record.task, [record])).outcome
+
+
+def _requests(
+    entry: Entry, task: str, catalog: Catalog, items: int, rng: random.Random
+) -> Iterator[tuple[Request, Record]]:
+    """The sample's requests as the entry's own earlier replies made them, each with the entry's record."""
+    header, lines = entry.header, lines_by_item(entry)[task]
+    rows = [row for row in rows_of(catalog, task, header.datasets[task]) if row.item_id in lines]
+    rng.shuffle(rows)
+    # Entities that reach the conflicts may be few, and the scores rest on them: each last stage takes turns.
+    stages = {
+        item: len({line.condition.get("stage") for line in own.values()}) for item, own in lines.items()
+    }
+    turns = ([row for row in rows if stages[row.item_id] == n] for n in sorted(set(stages.values()))[::-1])
+    taken = interleaved(*turns)[:items]
+    plan = TaskPlan(task, benchmark_for(task, header.design), taken, header.decoding.extra_tokens)
+    for row in taken:
+        for trial, record in replay(header, task, plan.benchmark, row, lines[row.item_id]):
+            yield from ((request, record) for request in plan.requests(trial, header.can_score))
+
+
+def _engine(header: Header, own: EngineOptions, backend: str | None) -> Engine:
+    if hidden := settings.withheld(header.processor):
+        raise VcbError(f"The entry withholds the processor's {hidden[0]}, so it cannot be rerun.")
+    if header.on_hub and own.model:
+        raise VcbError(f"The entry is of {header.model} on the Hub: leave --model out.")
+    # A name without a commit could be that of a folder here, or of a stranger's repository.
+    if not (header.on_hub or header.engine == "openai" or own.model):
+        raise VcbError("The entry's model is not on the Hub: give its folder with --model.")
+    backend = backend or header.engine
+    if (backend == "openai") != (header.engine == "openai") or backend == "auto":
+        raise VcbError(f"An entry that was run on {header.engine} cannot be rerun on {backend}.")
+    options = replace(
+        own,
+        model=own.model or header.model,
+        revision=header.revision if header.on_hub else None,
+        dtype=header.dtype or "auto",
+        processor_args=header.processor,
+    )
+    return make_engine(backend, options)
+
+
+def _check_engine(header: Header, engine: Engine) -> None:
+    info = engine.info
+    if info.revision != header.revision:
+        raise VcbError(f"This model's revision is {info.revision}, and the entry's is {header.revision}.")
+    if header.can_score and not info.can_score:
+        raise VcbError("The entry has candidates' scores, and this engine cannot give any.")
+    used = settings.public(json.loads(json.dumps(info.settings)))  # as run.json would hold them
+    ours, theirs = (dict(settings.flattened(each)) for each in (used, header.engine_settings))
+    for name in sorted(name for name in ours | theirs if ours.get(name) != theirs.get(name)):
+        here, there = (storage.quoted(each.get(name)) for each in (ours, theirs))
+        say(f"The setting {name} is {here} here, and {there} in the entry.")

@@ -1,0 +1,67 @@
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from planted import CHARTS, FLAG, MEMORY, STROOP, SUMS, evaluate, submit
+
+from vlm_conflict_bench import cli
+from vlm_conflict_bench.leaderboard import register
+
+sys.path.append(str(Path(__file__).parent.parent / "builders"))  # for the stand-in Hub
+
+
+@pytest.fixture(scope="session")
+def full_runs(tmp_path_factory):
+    """Each planted model on all the flags."""
+    return {model: evaluate(tmp_path_factory.mktemp("run"), model) for model in MEMORY}
+
+
+@pytest.fixture(scope="session")
+def mixed_run(tmp_path_factory):
+    """A sample of every benchmark, with every control and variant."""
+    options = {"tasks": [FLAG, STROOP, CHARTS, SUMS], "limit": 4, "controls": True, "variants": "all"}
+    return evaluate(tmp_path_factory.mktemp("run"), **options)
+
+
+@pytest.fixture(scope="session")
+def small_run(tmp_path_factory):
+    return evaluate(tmp_path_factory.mktemp("run"), limit=6)
+
+
+@pytest.fixture(scope="session")
+def made(tmp_path_factory, full_runs, mixed_run, small_run):
+    """The entries of all those runs, in one folder. Copy one before changing it."""
+    folder = tmp_path_factory.mktemp("entries")
+    return {
+        n: submit(run, folder) for n, run in (full_runs | {"mixed": mixed_run, "small": small_run}).items()
+    }
+
+
+@pytest.fixture
+def copy(tmp_path):
+    """Copies a run or an entry into the folder `copies`."""
+    return lambda folder: shutil.copytree(folder, tmp_path / "copies" / folder.name)
+
+
+@pytest.fixture
+def own_register(tmp_path, monkeypatch):
+    (folder := tmp_path / "register").mkdir()
+    shutil.copy(register.folder() / register.FILE, folder)
+    monkeypatch.setenv("VCB_REGISTER", str(folder))
+    return folder
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs `vcb` in this process, and gives its exit status and all that it printed."""
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["vcb", *map(str, arguments)])
+        monkeypatch.setenv("COLUMNS", "120")
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, "".join(capsys.readouterr())
+
+    return command
