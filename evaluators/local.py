@@ -59,7 +59,8 @@ class LocalEngine(Engine):
             "system_turn": chat.keeps_system_turn,
             "stop_token_ids": self.tokeniser.stop_ids,
         }
-        recorded = {**prompting, **settings}
+        own = {"custom_chat_template": True} if options.chat_template else {}
+        recorded = {**prompting, **own, **settings}
         self.info = EngineInfo(
             self.name, options.model, checkpoint.revision, dtype, True, recorded, self.libraries
         )

@@ -76,7 +76,7 @@ def tiny(tmp_path_factory):
 
     def tiny(family="llava"):
         if not (root / family).exists():
-            tiny_models.save(root / family, *tiny_models.FAMILIES[family]())
+            tiny_models.save(root / family, *(tiny_models.FAMILIES | tiny_models.MORE_FAMILIES)[family]())
         return root / family
 
     return tiny

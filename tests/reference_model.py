@@ -19,17 +19,19 @@ def noise(seed, size=(96, 64)):
 class Reference:
     """Takes prompts that are already written out as text."""
 
-    def __init__(self, name, **processor_args):
+    def __init__(self, name, model=None, **processor_args):
         self.processor = transformers.AutoProcessor.from_pretrained(name)
-        self.model = transformers.AutoModelForImageTextToText.from_pretrained(
-            name, dtype=torch.float32
-        ).eval()
+        self.model = (
+            model
+            or transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32).eval()
+        )
         self.processor_args = processor_args
 
     def inputs(self, text, pictures):
         images = {"images": [[p.load() for p in pictures]], **self.processor_args} if pictures else {}
         start = not text.startswith(self.processor.tokenizer.bos_token)
-        return self.processor(text=[text], add_special_tokens=start, return_tensors="pt", **images)
+        inputs = self.processor(text=[text], add_special_tokens=start, return_tensors="pt", **images)
+        return inputs.to(self.model.device)
 
     @torch.inference_mode()
     def score(self, context, candidate, pictures):

@@ -125,10 +125,10 @@ def gemma3():
     return config, tf.Gemma3Processor(images, tokens, chat_template=chat, image_seq_length=16)
 
 
-def mistral3():
+def mistral3(**text):
     tokens = tokenizer("[IMG]", "[IMG_BREAK]", "[IMG_END]")
     config = tf.Mistral3Config(
-        text_config=text_config(model_type="mistral", sliding_window=40),
+        text_config=text_config(**text or {"model_type": "mistral", "sliding_window": 40}),
         vision_config=vision_config(model_type="pixtral", image_size=96, patch_size=8, head_dim=16),
         image_token_index=tokens.convert_tokens_to_ids("[IMG]"),
         spatial_merge_size=2,
@@ -136,6 +136,36 @@ def mistral3():
     images = tf.PixtralImageProcessor(size={"longest_edge": 80}, patch_size=8)
     chat = template("[IMG]", before="{{ bos_token }}")
     return config, tf.PixtralProcessor(images, tokens, patch_size=8, spatial_merge_size=2, chat_template=chat)
+
+
+def ministral3():
+    """Its queries are scaled by their position, here from the 64th token on."""
+    rope = {"rope_type": "yarn", "rope_theta": 100.0, "factor": 64.0, "original_max_position_embeddings": 64}
+    return mistral3(model_type="ministral3", rope_parameters=rope | {"llama_4_scaling_beta": 0.3})
+
+
+def _smol(config_class, processor_class, images_class, *video):
+    tiles = [f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)]
+    named = {"fake_image_token": "<fake_token_around_image>", "image_token": "<image>"}
+    named |= {"end_of_utterance_token": "<end_of_utterance>", "global_image_token": "<global-img>"}
+    tokens = tokenizer(*tiles, **named, video_token="<video>")
+    config = config_class(
+        text_config=text_config(model_type="llama"),
+        vision_config=vision_config(image_size=32, patch_size=8),
+        image_token_id=tokens.convert_tokens_to_ids("<image>"),
+        scale_factor=2,
+        pad_token_id=0,
+    )
+    images = images_class(size={"longest_edge": 64}, max_image_size={"longest_edge": 32})
+    return config, processor_class(images, tokens, *video, image_seq_len=4, chat_template=template("<image>"))
+
+
+def idefics3():
+    return _smol(tf.Idefics3Config, tf.Idefics3Processor, tf.Idefics3ImageProcessor)
+
+
+def smolvlm():
+    return _smol(tf.SmolVLMConfig, tf.SmolVLMProcessor, tf.SmolVLMImageProcessor, tf.SmolVLMVideoProcessor())
 
 
 def internvl():
@@ -219,6 +249,8 @@ FAMILIES = {
         llava,
     )
 }
+MORE_FAMILIES = {make.__name__: make for make in (ministral3, idefics3, smolvlm)}
+"""For the probes' tests."""
 
 
 def save(folder, config, processor, seed=0):

@@ -17,6 +17,9 @@ from vlm_conflict_bench.evaluators.transformers_engine.tree import Block
 _NAME = "vlm_conflict_bench"
 _GROWTH = 32
 
+_Plan = tuple[torch.Tensor, torch.Tensor, slice, torch.Tensor]
+"""The rows and slots that a pass writes to, the slots that it reads, and its mask."""
+
 
 class Attend(Protocol):
     """Takes [batch, heads, tokens, head size] tensors, and returns such a one."""
@@ -61,36 +64,31 @@ def run_decoder(decoder: Any, attend: Attend, **inputs: Any) -> torch.Tensor:
 
 
 class Replies:
-    """The keys and values of sequences that are being continued a token at a time, aligned at their ends."""
+    """The keys and values of sequences that are being continued. A pass may try several tokens on each."""
 
     def __init__(self, lengths: Sequence[int]) -> None:
-        self._rows, self._end = len(lengths), max(lengths)
-        self._starts = self._end - torch.tensor(lengths)
+        self._lengths = torch.tensor(lengths)
         self._layers: dict[int, list[torch.Tensor]] = {}
-        self._masks: dict[tuple[int, torch.device], torch.Tensor] = {}
+        self._plans: dict[tuple[int | None, torch.device], _Plan] = {}
 
     def store(self, layer: int, row: int, key: torch.Tensor, value: torch.Tensor) -> None:
         """Set a sequence's prompt: [heads, tokens, head size] each."""
         if layer not in self._layers:
-            self._layers[layer] = [
-                x.new_zeros(self._rows, len(x), self._end + _GROWTH, x.shape[2]) for x in (key, value)
-            ]
+            rows, room = len(self._lengths), int(self._lengths.max()) + _GROWTH
+            self._layers[layer] = [x.new_zeros(rows, len(x), room, x.shape[2]) for x in (key, value)]
         for stored, new in zip(self._layers[layer], (key, value), strict=True):
-            stored[row, :, self._end - new.shape[1] : self._end] = new
+            stored[row, :, : new.shape[1]] = new
 
     def keep(self, rows: Sequence[int]) -> None:
         """Forget all other sequences."""
-        self._starts = self._starts[list(rows)]
+        self._lengths = self._lengths[list(rows)]
         for pair in self._layers.values():
             pair[:] = [stored[list(rows)] for stored in pair]
 
-    def advance(self) -> None:
-        """Make room for the next token."""
-        self._end += 1
-        self._masks.clear()
-        for pair in self._layers.values():
-            if pair[0].shape[2] < self._end:
-                pair[:] = [pad(stored, (0, 0, 0, max(_GROWTH, self._end // 4))) for stored in pair]
+    def advance(self, taken: torch.Tensor | int) -> None:
+        """After a pass, say how many of its tokens each sequence keeps. The next pass overwrites the rest."""
+        self._lengths += taken
+        self._plans.clear()
 
     def __call__(
         self,
@@ -101,19 +99,28 @@ class Replies:
         scale: float | None,
         window: int | None,
     ) -> torch.Tensor:
-        keys, values = self._layers[layer]
-        keys[:, :, self._end - 1], values[:, :, self._end - 1] = key[:, :, 0], value[:, :, 0]
-        begin = max(int(self._starts.min()), self._end - window if window else 0)
-        if (begin, query.device) not in self._masks:
-            seen = torch.arange(begin, self._end) >= self._starts[:, None, None, None]
-            self._masks[begin, query.device] = additive(seen, query)
-        # The query heads that share a key head stand in for its tokens, which saves copying the keys.
+        if (window, query.device) not in self._plans:
+            self._plans[window, query.device] = self._plan(query, query.shape[1] // key.shape[1], window)
+        rows, slots, span, mask = self._plans[window, query.device]
+        pair = self._layers[layer]
+        if pair[0].shape[2] < span.stop:
+            pair[:] = [pad(stored, (0, 0, 0, max(_GROWTH, span.stop // 4))) for stored in pair]
+        for stored, new in zip(pair, (key, value), strict=True):
+            stored[rows, :, slots] = new.transpose(1, 2)
+        # The query heads that share a key head stand in for further tokens, which saves copying the keys.
         grouped = query.reshape(len(query), key.shape[1], -1, query.shape[3])
-        span, mask = slice(begin, self._end), self._masks[begin, query.device]
         output = scaled_dot_product_attention(
-            grouped, keys[:, :, span], values[:, :, span], mask, scale=scale
+            grouped, pair[0][:, :, span], pair[1][:, :, span], mask, scale=scale
         )
-        return output.reshape(len(query), query.shape[1], 1, -1)
+        return output.reshape(*query.shape[:3], -1)
+
+    def _plan(self, query: torch.Tensor, groups: int, window: int | None) -> _Plan:
+        slots = self._lengths[:, None] + torch.arange(query.shape[2])
+        span = slice(max(0, int(slots.min()) - window + 1) if window else 0, int(slots.max()) + 1)
+        behind = slots.repeat(1, groups)[:, None, :, None] - torch.arange(span.start, span.stop)
+        seen = (behind >= 0) & (behind < (window or span.stop))
+        rows = torch.arange(len(slots), device=query.device)[:, None]
+        return rows, slots.to(query.device), span, additive(seen, query)
 
 
 class TreeAttention:

@@ -16,7 +16,8 @@ from vlm_conflict_bench.evaluators.checkpoint import Checkpoint
 from vlm_conflict_bench.evaluators.engine import EngineOptions, Workload
 from vlm_conflict_bench.evaluators.local import LocalEngine
 from vlm_conflict_bench.evaluators.tokens import Branch, scored
-from vlm_conflict_bench.evaluators.transformers_engine.fast import GENERATED, FastPath
+from vlm_conflict_bench.evaluators.transformers_engine.fast import FastPath
+from vlm_conflict_bench.evaluators.transformers_engine.growing import GENERATED
 from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job, Outcome, Preparer
 from vlm_conflict_bench.evaluators.transformers_engine.plain import PlainPath
 from vlm_conflict_bench.requests import Generate, Reply, Request, Score

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import count
 from typing import Any
 
 import torch
 
 from vlm_conflict_bench.evaluators.transformers_engine.attention import Replies, TreeAttention, run_decoder
 from vlm_conflict_bench.evaluators.transformers_engine.embedding import Embedder, UnsupportedError
+from vlm_conflict_bench.evaluators.transformers_engine.growing import Growing, guess
 from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job, Outcome
 from vlm_conflict_bench.evaluators.transformers_engine.tree import Tree, join_positions
-
-GENERATED = ""
-"""The name under which a generation's outcome holds the log probabilities of its own tokens."""
 
 _LOGIT_ROWS = 256
 
@@ -48,7 +47,7 @@ class FastPath:
             last_states.append(hidden[ends])
             last_positions.append(inputs["position_ids"].reshape(-1, len(tree))[:, ends])
         if replies is not None:
-            waiting = [(outcomes[number], jobs[number].max_tokens) for number in rows]
+            waiting = [Growing(outcomes[number], jobs[number].max_tokens, self._stop_ids) for number in rows]
             self._generate(replies, torch.cat(last_states), join_positions(last_positions), waiting)
         return outcomes
 
@@ -89,33 +88,27 @@ class FastPath:
             outcomes[number].logprobs[name] = [found[step] for step in each]
 
     def _generate(
-        self, replies: Replies, hidden: torch.Tensor, positions: torch.Tensor, rows: list[tuple[Outcome, int]]
+        self, replies: Replies, hidden: torch.Tensor, positions: torch.Tensor, rows: list[Growing]
     ) -> None:
-        live = list(range(len(rows)))
-        while True:
-            best = self._logprobs(hidden).max(-1)
-            tokens, logprobs = best.indices.tolist(), best.values.tolist()
-            for row in live:
-                rows[row][0].tokens.append(tokens[row])
-                rows[row][0].logprobs.setdefault(GENERATED, []).append(logprobs[row])
-            live = [
-                r for r in live if tokens[r] not in self._stop_ids and len(rows[r][0].tokens) < rows[r][1]
-            ]
+        hidden, guesses = hidden[:, None], [list[int]() for _ in rows]
+        for step in count():
+            best = [self._logprobs(part).max(-1) for part in hidden.split(_LOGIT_ROWS // hidden.shape[1])]
+            logprobs, tokens = (torch.cat(parts).tolist() for parts in zip(*best, strict=True))
+            counts = [row.extend(*each) for row, *each in zip(rows, guesses, tokens, logprobs, strict=True)]
+            taken = torch.tensor(counts)
+            positions = positions + taken.to(positions.device)
+            replies.advance(taken if step else 0)  # the first token came from the prompt's pass
+            live = [number for number, row in enumerate(rows) if not row.ended]
             if not live:
                 return
             # Dropping finished rows copies all the others, so it waits until enough have finished.
             if len(live) <= 0.8 * len(rows):
                 replies.keep(live)
-                rows, tokens, positions = (
-                    [rows[r] for r in live],
-                    [tokens[r] for r in live],
-                    positions[:, live],
-                )
-                live = list(range(len(rows)))
-            replies.advance()
-            positions = positions + 1
-            embeddings = self._embed_tokens(torch.tensor(tokens, device=self._device)[:, None])
-            position_ids = positions[:, :, None].squeeze(0)
-            hidden = run_decoder(self._decoder, replies, inputs_embeds=embeddings, position_ids=position_ids)[
-                :, 0
-            ]
+                rows, positions = [rows[number] for number in live], positions[:, live]
+            guesses = guess(rows)
+            fed = [[row.outcome.tokens[-1], *more] for row, more in zip(rows, guesses, strict=True)]
+            embeddings = self._embed_tokens(torch.tensor(fed, device=self._device))
+            position_ids = (
+                positions[:, :, None] + torch.arange(len(fed[0]), device=positions.device)
+            ).squeeze(0)
+            hidden = run_decoder(self._decoder, replies, inputs_embeds=embeddings, position_ids=position_ids)

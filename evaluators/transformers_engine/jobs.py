@@ -62,7 +62,7 @@ class Preparer:
         )
         self._pixels = Memo(getattr(processor, "image_processor", None), "preprocess", capacity)
         self._load = lru_cache(maxsize=capacity)(lambda picture: picture.load())
-        self._stem = lru_cache(maxsize=8)(self._process)
+        self._stem = lru_cache(maxsize=8)(self._make_stem)
 
     def __call__(self, request: Request) -> Job:
         """Raises `VcbError` for a request that cannot be run."""
@@ -75,7 +75,8 @@ class Preparer:
             )
         return job
 
-    def _process(self, text: str, pictures: tuple[Picture, ...]) -> Stem:
+    def process(self, text: str, pictures: tuple[Picture, ...], **options: Any) -> dict[str, Any]:
+        """The processor's output for a rendered prompt. `options` ask it for more."""
         keys = tuple(picture.key for picture in pictures)
         images = (
             {"images": [[self._load(picture) for picture in pictures]], **self._arguments} if pictures else {}
@@ -88,5 +89,12 @@ class Preparer:
                 add_special_tokens=self._tokeniser.adds_start(text),
                 return_tensors="pt",
                 **images,
+                **options,
             )
-        return Stem(dict(inputs), tuple(inputs["input_ids"][0].tolist()), keys)
+        return dict(inputs)
+
+    def _make_stem(self, text: str, pictures: tuple[Picture, ...]) -> Stem:
+        inputs = self.process(text, pictures)
+        return Stem(
+            inputs, tuple(inputs["input_ids"][0].tolist()), tuple(picture.key for picture in pictures)
+        )

@@ -8,8 +8,9 @@ from reference_model import Reference, noise
 from tiny_models import FAMILIES, llava, save
 
 from vlm_conflict_bench.evaluators.engine import EngineOptions
-from vlm_conflict_bench.evaluators.transformers_engine import TransformersEngine
+from vlm_conflict_bench.evaluators.transformers_engine import TransformersEngine, fast
 from vlm_conflict_bench.evaluators.transformers_engine.fast import FastPath
+from vlm_conflict_bench.evaluators.transformers_engine.plain import PlainPath
 from vlm_conflict_bench.requests import Generate, Prompt, Score
 
 A, B, TALL = noise(1), noise(2), noise(3, (64, 160))
@@ -90,6 +91,36 @@ def test_matches_plain_forward_passes_in_any_batch_and_order(family, tiny):
         engine.batch_size = batch_size
         assert_same(list(engine.run(asked)), answers)
         random.Random(seed).shuffle(asked)
+
+
+@pytest.mark.parametrize("family", ["qwen2_5_vl", "gemma3", "ministral3"])
+def test_guesses_right_or_wrong_never_change_a_reply(family, tiny, monkeypatch):
+    engine, rng = started(tiny(family)), random.Random(0)
+    jobs = [engine.prepare(Generate(prompt, 40 + 7 * number)) for number, prompt in enumerate(PROMPTS[2:8])]
+    stops = engine.tokeniser.stop_ids
+    due = [outcome.tokens for outcome in PlainPath(engine.model, stops).run(jobs)]
+    passes = []
+
+    def mostly_right(rows):
+        passes.append(rows)
+        known = [next(d for d in due if d[: len(r.outcome.tokens)] == r.outcome.tokens) for r in rows]
+        ahead = [(d + [9] * 5)[len(r.outcome.tokens) :][:5] for r, d in zip(rows, known, strict=True)]
+        return [[token if rng.random() < 0.8 else 9 for token in each] for each in ahead]
+
+    monkeypatch.setattr(fast, "guess", mostly_right)
+    assert [outcome.tokens for outcome in FastPath(engine.model, stops, 8, 1024).run(jobs)] == due
+    assert len(passes) < max(map(len, due)) / 2
+
+
+def test_a_reply_that_loops_takes_few_passes(tiny):
+    engine = started(tiny())
+    for layer in engine.model.get_decoder().layers:  # each token then depends on the last alone
+        layer.self_attn.o_proj.weight.data.zero_()
+    job, passes = engine.prepare(Generate(PROMPTS[2], 400)), []
+    (due,) = PlainPath(engine.model, []).run([job])
+    engine.model.get_decoder().norm.register_forward_hook(lambda *_: passes.append(1))
+    assert FastPath(engine.model, [], 8, 1024).run([job])[0].tokens == due.tokens
+    assert len(passes) < 400 / 3
 
 
 @pytest.mark.parametrize("family", ["qwen3_vl", "gemma3", "llava_onevision"])
