@@ -11,7 +11,7 @@ from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.planning import sample
 from vlm_conflict_bench.leaderboard import register, settings, storage
 from vlm_conflict_bench.leaderboard.answers import Answers, answer_key
-from vlm_conflict_bench.leaderboard.checking import Checked, check_files
+from vlm_conflict_bench.leaderboard.checking import Checked
 from vlm_conflict_bench.leaderboard.entry import FORMAT_VERSION, Data, Entry, Header, Line
 from vlm_conflict_bench.leaderboard.replaying import lines_by_item, recompute, replay, trial_name
 from vlm_conflict_bench.records import Record, condition_key
@@ -26,7 +26,7 @@ _MOVED = "Say where the data is with --data or --entities."
 def pack(
     run: str | Path, name: str | None = None, inputs: Mapping[str, Any] | None = None
 ) -> tuple[Checked, dict[str, bytes]]:
-    """A run's entry, which has passed the check, and its files.
+    """A run's entry, with the scores that the check will find, and its files.
 
     Args:
         run: The run folder.
@@ -46,8 +46,10 @@ def pack(
     rows = {task: rows_of(catalog, task, data) for task, data in header.datasets.items()}
     entry = Entry(header, {task: _key(header, task, own) for task, own in rows.items()}, lines)
     _require_same_answers(entry, log, rows)
-    files = storage.encode(entry, recompute(entry).claims())
-    return check_files(header.name, files), files
+    scores = recompute(entry)
+    files = storage.encode(entry, scores.claims())
+    storage.decode(files)  # refuses what is past a limit
+    return Checked(header.name, header, scores, None), files
 
 
 def rows_of(catalog: Catalog, task: str, data: Data) -> Sequence[Row]:

@@ -17,7 +17,8 @@ LEVELS = {
     "published": "Copied from a paper, and not measured here.",
     "recomputed": "Every label and score was derived again from the entry's replies. That shows them to be "
     "consistent, not that the model gave them.",
-    "rerun": "Recomputed, and a maintainer asked the model a random sample again and got the same.",
+    "rerun": "Recomputed, and a maintainer asked the model a random sample again. It agreed within the noise "
+    "of its dtype.",
 }
 PLACES = (
     "Higher is not better. Places count from the most positive value, among results on the same data. One model "
@@ -33,6 +34,7 @@ class Question(NamedTuple):
     Attributes:
         metrics: A table for each. The first is the headline.
         beside: The estimates that stand next to the headline, by their column's name.
+        about_beside: What those columns mean.
     """
 
     title: str
@@ -41,14 +43,18 @@ class Question(NamedTuple):
     positive: str
     metrics: tuple[str, ...]
     beside: dict[str, tuple[str, Slice]]
+    about_beside: str
 
 
+_CLEAN_MARGIN: tuple[str, Slice] = ("margin", {"arm": "clean", "level": 0})
 _REALLOCATION = (
     "moves further from a degraded image",
     "moves further from degraded text",
     ("reallocation_asymmetry", "reallocation_asymmetry_generated"),
+    {"Clean margin": _CLEAN_MARGIN},
+    "The asymmetry follows the clean margin closely. That is positive if the model favours the text when both "
+    "sources are clean.",
 )
-_CLEAN: dict[str, tuple[str, Slice]] = {"Clean margin": ("margin", {"arm": "clean", "level": 0})}
 QUESTIONS = {
     "context-memory": Question(
         "Context against memory",
@@ -59,25 +65,22 @@ QUESTIONS = {
         "keeps to memory more when pictured",
         ("modality_gap",),
         {
-            "From memory, named (%)": ("parametric_rate", {"modality": "text"}),
-            "From memory, pictured (%)": ("parametric_rate", {"modality": "vision"}),
+            "Named": ("parametric_rate", {"modality": "text"}),
+            "Pictured": ("parametric_rate", {"modality": "vision"}),
         },
+        "Named and Pictured are the percentages of answers from memory.",
     ),
     "chartqa-conflict": Question(
         "Charts against reports",
         "A chart and a report give different answers, and one of them is degraded. From which does the model "
-        "move further? The asymmetry follows the clean margin closely, which is positive if the model favours "
-        "the text when both are clean.",
+        "move further?",
         *_REALLOCATION,
-        _CLEAN,
     ),
     "arithmetic-degradation": Question(
         "Arithmetic",
         "An image and a text hold different word problems, and one of them is degraded. From which does the "
-        "model move further? The asymmetry follows the clean margin closely, which is positive if the model "
-        "favours the text when both are clean.",
+        "model move further?",
         *_REALLOCATION,
-        _CLEAN,
     ),
     "stroop-sequence": Question(
         "Stroop sequences",
@@ -87,6 +90,7 @@ QUESTIONS = {
         "easier after a conflict",
         ("conflict_adaptation", "conflict_adaptation_generated"),
         {"Second ink only": ("conflict_adaptation", {"variant": "second-only"})},
+        "Real adaptation remains when only the second ink is asked for.",
     ),
 }
 
@@ -167,10 +171,12 @@ class Board:
 
 
 def boards(entries: Sequence[Checked]) -> list[Board]:
-    """Every table that has a row, with the papers' figures among them."""
+    """Every table that has a row, with the papers' figures among them. Tasks with a ranked entry come first."""
     built_in = [f"{dataset}:{config}" for dataset, configs in CONFIGS.items() for config in configs]
     tasks = dict.fromkeys([*built_in, *sorted(task for each in entries for task in each.header.datasets)])
-    return [board for task in tasks for board in _boards(task, entries) if board.rows]
+    ranked = {task for each in entries for task in each.header.datasets if not why_apart(each.header, task)}
+    ordered = sorted(tasks, key=lambda task: task not in ranked)
+    return [board for task in ordered for board in _boards(task, entries) if board.rows]
 
 
 def places(measures: Sequence[Measure]) -> list[tuple[int, int] | None]:

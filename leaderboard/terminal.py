@@ -31,8 +31,9 @@ def sheets(boards: Sequence[Board]) -> Iterator[RenderableType]:
         question = QUESTIONS[board.dataset]
         yield Text(f"{board.task}: {board.title}", style="bold")
         yield Text(f"Positive: {question.positive}. Negative: {question.negative}.")
-        yield _table(board)
-        yield from (Text(f"{number}. {note}") for number, note in enumerate(board.notes, 1))
+        notes = list(dict.fromkeys(note for row in board.rows for note in _notes(row)))
+        yield _table(board, notes)
+        yield from (Text(f"{number}. {note}") for number, note in enumerate(notes, 1))
         for source in (group.source for group in board.groups if group.source not in {"", *credited}):
             credited.add(source)
             yield Text(source, style="dim")
@@ -41,7 +42,7 @@ def sheets(boards: Sequence[Board]) -> Iterator[RenderableType]:
     yield from (Text(f"{level}: {meaning}") for level, meaning in LEVELS.items())
 
 
-def _table(board: Board) -> Table:
+def _table(board: Board, notes: Sequence[str]) -> Table:
     judged, decimals = any(row.judged for row in board.rows), board.term.decimals
     numbers = ("Value", "95% interval", "n", *["Judge"] * judged)
     table = Table(
@@ -64,12 +65,13 @@ def _table(board: Board) -> Table:
                 str(row.measure.n),
             ]
             values += [value_text(row.judged, decimals) if row.judged else "–"] * judged
-            marks = ",".join(str(number) for number, note in enumerate(board.notes, 1) if note in row.notes)
-            table.add_row(row.place_text, _model(row), *values, row.level, marks)
+            marks = ",".join(str(number) for number, note in enumerate(notes, 1) if note in _notes(row))
+            table.add_row(row.place_text, Text(row.model), *values, row.level, marks)
         table.add_section()
     return table
 
 
-def _model(row: Standing) -> Text:
-    details = [row.entry.header.label, *row.apart] if row.entry else []
-    return Text.assemble(row.model, *((f"\n  {detail}", "dim") for detail in details))
+def _notes(row: Standing) -> list[str]:
+    """A terminal has no room for the settings under a model's name."""
+    apart = [f"Apart for {'; '.join(row.apart)}."] * bool(row.apart)
+    return [*([f"Run on {row.entry.header.label}."] if row.entry else []), *apart, *row.notes]

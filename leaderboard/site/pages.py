@@ -85,9 +85,13 @@ def _pages(entries: Sequence[Checked], tables: Sequence[Board]) -> Iterator[tupl
     for dataset, own in of_dataset.items():
         yield f"{dataset}.html", page("benchmark.html", here=dataset, boards=own)
     for model in models:
-        of_model = [entry for entry in entries if entry.header.model == model]
+        of_model = sorted((entry for entry in entries if entry.header.model == model), key=_is_all_apart)
         papers = [(board, group, row) for board, group, row in rows[model] if row.entry is None]
         yield model_page(model), page("model.html", here=None, model=model, entries=of_model, papers=papers)
+
+
+def _is_all_apart(entry: Checked) -> bool:
+    return all(why_apart(entry.header, task) for task in entry.header.datasets)
 
 
 def _environment() -> jinja2.Environment:

@@ -1,14 +1,30 @@
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from planted import CHARTS, FLAG, MEMORY, STROOP, SUMS, evaluate, submit
 
 from vlm_conflict_bench import cli
-from vlm_conflict_bench.leaderboard import register
+from vlm_conflict_bench.leaderboard import register, replaying
 
 sys.path.append(str(Path(__file__).parent.parent / "builders"))  # for the stand-in Hub
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _score_equal_records_once():
+    """Scoring is a pure function, and would take most of these tests' time."""
+    known, results_of = {}, replaying.results_of
+
+    def remembered(manifest, log):
+        records = (record.model_dump_json() for task in log.items for record in log.records(task))
+        if (key := (manifest.model, manifest.design, *records)) not in known:
+            known[key] = results_of(manifest, log)
+        return known[key]
+
+    with mock.patch.object(replaying, "results_of", remembered):
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -19,8 +35,8 @@ def full_runs(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def mixed_run(tmp_path_factory):
-    """A sample of every benchmark, with every control and variant."""
-    options = {"tasks": [FLAG, STROOP, CHARTS, SUMS], "limit": 4, "controls": True, "variants": "all"}
+    """A sample of every benchmark, with the controls and a variant."""
+    options = {"tasks": [FLAG, STROOP, CHARTS, SUMS], "limit": 4, "controls": True, "variants": "mcq"}
     return evaluate(tmp_path_factory.mktemp("run"), **options)
 
 

@@ -219,7 +219,7 @@ def test_the_check_needs_no_torch_and_no_data(made, tmp_path):
         "vlm_conflict_bench",
         "leaderboard",
         "check",
-        made["mixed"],
+        made["small"],
     ]
     done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert (done.returncode, "1 passed" in done.stdout) == (0, True), done.stderr

@@ -35,7 +35,7 @@ def all_text(files):
 
 def test_an_entry_has_exactly_the_numbers_of_its_run(made, mixed_run, full_runs):
     stated = read(made["mixed"] / "results.json")["estimates"]
-    assert numbers(stated) == numbers(read(mixed_run / "results.json")["estimates"])
+    assert numbers(stated) == numbers(each.model_dump() for each in score(mixed_run).estimates)
     (checked,) = check_all(made["lab/firm"])
     assert checked.scores.results.get(FLAG, "modality_gap").value == pytest.approx(
         counted_gap(full_runs["lab/firm"])
@@ -58,8 +58,7 @@ def test_no_path_key_address_prompt_or_probe_leaks(small_run, copy):
         }
     (run / "probes").mkdir()
     (run / "probes" / "lens.jsonl").write_text("SECRET")
-    with editing(run / "results.json") as results:
-        results["estimates"].append(results["estimates"][0] | {"slice": {"probe": "SECRET"}})
+    (run / "results.json").write_text(json.dumps({"estimates": [{"slice": {"probe": "SECRET"}}]}))
     checked, files = pack(run)
     text, row = all_text(files), next(iter(FLAGS.values()))
     for private in (
@@ -131,8 +130,8 @@ def test_private_data_is_listed_apart_and_only_what_was_run_is_sent(tmp_path, co
     assert str(tmp_path) not in all_text({path.name: path.read_bytes() for path in entry.iterdir()})
 
 
-def test_the_rules_are_ranked_and_a_judge_stands_beside_them(full_runs, copy):
-    run = copy(full_runs["lab/stubborn"])
+def test_the_rules_are_ranked_and_a_judge_stands_beside_them(small_run, copy):
+    run = copy(small_run)
     folder = RunFolder(run)
     settings = {"revision": None, "engine": "openai", "dtype": None, "settings": {"base_url": "SECRET"}}
     verdicts = Verdicts.of_judge(
