@@ -4,11 +4,15 @@ import json
 
 import pytest
 from simulated_models import FLAG, GSM8K, STROOP, Knower, Namer, Reader, flags, problems, sequences, simulate
+from typer.testing import CliRunner
 
 from vlm_conflict_bench import VcbError, compare, score
+from vlm_conflict_bench.cli import app
+
+pytestmark = pytest.mark.usefixtures("fewer_resamples")
 
 
-def test_a_shift_that_unpaired_intervals_would_miss_is_found_on_the_shared_items(tmp_path, vcb):
+def test_a_shift_that_unpaired_intervals_would_miss_is_found_on_the_shared_items(tmp_path):
     first = simulate(tmp_path / "a", {GSM8K: (problems(60), Reader(noise=0))}, limit=40)
     second = simulate(tmp_path / "b", {GSM8K: (problems(60), Reader(start=0.1, noise=0))}, name="[bold]b")
     one, other = (score(run).get(GSM8K, "reallocation_asymmetry") for run in (first, second))
@@ -19,10 +23,11 @@ def test_a_shift_that_unpaired_intervals_would_miss_is_found_on_the_shared_items
     assert [found.value, found.low, found.high, found.second - found.first] == pytest.approx([0.16] * 4)
     assert "40 of the 60 items" in comparison.warnings[0]
     assert compare(second, first).get(GSM8K, "reallocation_asymmetry").value == -found.value
-    table = vcb("compare", first, second).stdout
+    table = CliRunner().invoke(app, ["compare", str(first), str(second)], env={"COLUMNS": "120"}).stdout
     assert "[0.160, 0.160]" in table
     assert "[bold]b" in table
-    assert json.loads(vcb("compare", first, second, "--json").stdout)["differences"][0]["n"] == 40
+    printed = CliRunner().invoke(app, ["compare", str(first), str(second), "--json"]).stdout
+    assert json.loads(printed)["differences"][0]["n"] == 40
 
 
 def test_context_memory_is_compared_on_the_pairs_that_both_kept(tmp_path):

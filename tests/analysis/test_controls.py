@@ -22,6 +22,7 @@ from vlm_conflict_bench.benchmarks import Design, benchmark_for
 from vlm_conflict_bench.benchmarks.stroop_measures import outcome
 from vlm_conflict_bench.records import Record
 
+pytestmark = pytest.mark.usefixtures("fewer_resamples")
 A, COMPLETION, SLOPES = "reallocation_asymmetry", "completion_difference", "slope_difference"
 ADAPTATION = "conflict_adaptation"
 

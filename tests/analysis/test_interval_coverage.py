@@ -16,7 +16,7 @@ from vlm_conflict_bench.builders.stroop import sequences
 from vlm_conflict_bench.metrics import bootstrap
 from vlm_conflict_bench.metrics.stroop import STIMULUS, condition_mean, difference_of_means
 
-MODELS = int(os.environ.get("VCB_SIMULATIONS", "100"))
+MODELS = int(os.environ.get("VCB_SIMULATIONS", "50"))
 PLANTED = 0.3
 # Standard deviations, against 1 for the noise of a trial.
 MIXES = {

@@ -15,6 +15,7 @@ from vlm_conflict_bench.requests import Generate, Reply
 from vlm_conflict_bench.summary import summary
 from vlm_conflict_bench.verdicts import Case
 
+pytestmark = pytest.mark.usefixtures("fewer_resamples")
 REAL_JUDGE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

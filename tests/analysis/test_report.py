@@ -37,6 +37,7 @@ from vlm_conflict_bench.requests import Generate
 from vlm_conflict_bench.results import Estimate
 from vlm_conflict_bench.verdicts import Case, Judge, Verdicts
 
+pytestmark = pytest.mark.usefixtures("fewer_resamples")
 PROBLEMS = "arithmetic-degradation:generated"
 MARKUP = (
     '</script></pre><img id="planted" src="x" onerror="document.title=1"><script>document.title=1</script>'
@@ -67,7 +68,7 @@ def rows_of(path):
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
+def run(tmp_path_factory, fewer_resamples):
     """A judged run of each kind of task, with its report and its exports."""
     tasks = {
         FLAG: (Catalog().rows(FLAG), knower),

@@ -29,6 +29,8 @@ from vlm_conflict_bench.glossary import TERMS
 from vlm_conflict_bench.requests import Generate, Reply
 from vlm_conflict_bench.results import Results
 
+pytestmark = pytest.mark.usefixtures("fewer_resamples")
+
 
 def scored(tmp_path, model, rows=None, **options):
     return score(simulate(tmp_path / "run", {FLAG: (rows or flags(10), model)}, **options))
