@@ -30,7 +30,7 @@ from typer.testing import CliRunner
 from vlm_conflict_bench import VcbError, score
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.cli import app
-from vlm_conflict_bench.report import tables, write_report
+from vlm_conflict_bench.report import plots, tables, write_report
 from vlm_conflict_bench.report.exports import Number, Row, Table
 from vlm_conflict_bench.report.published import Figures
 from vlm_conflict_bench.requests import Generate
@@ -272,6 +272,16 @@ def test_the_papers_chain_of_thought_stands_only_beside_its_own_domains(config, 
     where = {"variant": "chain-of-thought"}
     change = Estimate(task=f"context-memory:{config}", metric="modality_gap_change", slice=where, value=1)
     assert sum(row.published for row in tables.interventions(Figures("ours", [change])).rows) == models
+
+
+def test_a_stroop_condition_without_trials_is_not_drawn_as_zero():
+    cells = [
+        Estimate(task=STROOP, metric="accuracy", slice={"sequence": sequence}, value=value)
+        for sequence, value in {"CC": None, "CI": 0, "IC": None, "II": 50}.items()
+    ]
+    (plot,) = plots.stroop(Figures("ours", cells), [])
+    marks = [(text.get_position()[0], text.get_text()) for text in plot.figure.axes[0].texts]
+    assert marks == [(0, "no data"), (2, "no data")]
 
 
 def test_an_incomplete_run_on_other_data_says_so_and_shows_its_errors(tmp_path, visit):

@@ -186,7 +186,11 @@ def stroop(ours: Figures, others: Sequence[Figures]) -> Iterator[Plot]:
                 label = glossary.phrase("variant", variant) if variant else "both inks"
                 axes.bar(places[own], _values(means), color=colour, yerr=_errors(means), label=label)
         axes.set_xticks(places, [str(cell["sequence"]) for cell in cells])
-        axes.set_ylabel(readings[metric])
+        axes.set(ylabel=readings[metric], xlim=(-0.7, places[-1] + 0.7))
+        for place, cell in zip(places, cells, strict=True):
+            if not ours.has(metric, **cell):  # or it would look like a zero
+                look: dict[str, Any] = {"rotation": 90, "ha": "center", "va": "center", "color": _THEIRS}
+                axes.text(place, 0.5, "no data", transform=axes.get_xaxis_transform(), **look)
     if any(variants):
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3)
     yield Plot(

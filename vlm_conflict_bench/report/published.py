@@ -33,7 +33,7 @@ _COMPARABILITY = {
 }
 _STROOP = (
     "It finds II above CI in 12 of 13 models, the exception being at ceiling, and gives the values only as "
-    "plots. Its images are not public, so the rendering here is not quite the same."
+    "plots. None of its images was found, so the rendering here is not quite the same."
 )
 
 

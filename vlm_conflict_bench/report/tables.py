@@ -44,7 +44,8 @@ def context_memory(ours: Figures, others: Sequence[Figures]) -> Iterator[Table]:
         cells = [_value(figures("parametric_rate", modality=m, **where), 1) for m in MODALITIES]
         rates.rows.append(Row.of([figures.model, name, *cells, *_estimate(gap, 1)], gap, published=theirs))
         kept = Number(100 * (counts[2] or 0) / counts[0] if counts[0] else None, ".1f")
-        funnel.rows.append(Row([figures.model, name, *(Number(c, ".0f") for c in counts), kept], (), theirs))
+        stages: list[Cell] = [figures.model, name, *(Number(count, ".0f") for count in counts), kept]
+        funnel.rows.append(Row.of(stages, figures("pairs", stage="recalled", **where), published=theirs))
         for modality in MODALITIES if not theirs and gap.n else ():
             shares = [
                 ours(f"{each}_rate", modality=modality, **where) for each in ("contextual", "both", "neither")
