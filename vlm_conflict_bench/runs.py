@@ -18,6 +18,9 @@ from vlm_conflict_bench.results import Results
 from vlm_conflict_bench.rows import ItemId
 
 FORMAT_VERSION = 1
+PROBES = "probes"
+"""The folder within a run that holds its probes' records."""
+
 _NOT_SETTINGS = {"libraries", "inputs", "usage", "notes", "datasets"}
 
 
@@ -119,16 +122,14 @@ class RunFolder:
         self._results = self.path / "results.json"
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, advice: str = "wait for it, or choose another --out") -> Iterator[None]:
         """Keep other processes out. The system drops the lock when its holder dies."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.path / ".lock", blocking=False)
         try:
             lock.acquire()
         except filelock.Timeout:
-            raise VcbError(
-                f"Another run is using {self.path}: wait for it, or choose another --out."
-            ) from None
+            raise VcbError(f"Another run is using {self.path}: {advice}.") from None
         try:
             yield
         finally:

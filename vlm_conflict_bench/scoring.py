@@ -10,7 +10,7 @@ from vlm_conflict_bench.benchmarks.reallocation import Charts
 from vlm_conflict_bench.benchmarks.reallocation_measures import table_against_chart
 from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.results import Coverage, Estimate, Judging, Results
-from vlm_conflict_bench.runs import Log, Manifest, RunFolder
+from vlm_conflict_bench.runs import PROBES, Log, Manifest, RunFolder
 from vlm_conflict_bench.tasks import split
 from vlm_conflict_bench.verdicts import Verdicts
 
@@ -23,6 +23,10 @@ def score(run: str | Path) -> Results:
     folder = RunFolder(run)
     manifest = folder.manifest()
     results = results_of(manifest, folder.log(manifest), Verdicts.of_run(folder.path))
+    if (folder.path / PROBES).is_dir():
+        from vlm_conflict_bench.probes.measures import estimates_of_run  # an add-on
+
+        results.estimates += estimates_of_run(folder.path)
     try:
         folder.write_results(results)
     except OSError as error:

@@ -7,13 +7,13 @@ from typing import Annotated
 import typer
 
 from vlm_conflict_bench import __version__
-from vlm_conflict_bench.cli import datasets, evaluating, leaderboard, results
+from vlm_conflict_bench.cli import datasets, evaluating, leaderboard, probing, results
 from vlm_conflict_bench.errors import VcbError
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for module in (evaluating, results, datasets, leaderboard):
+for module in (evaluating, results, probing, datasets, leaderboard):
     app.add_typer(module.commands)
 
 

@@ -1,0 +1,22 @@
+"""White-box probes of a finished run. See docs/probes.md.
+
+Reading their records needs no torch, so the functions that load a model are imported on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vlm_conflict_bench.probes.conflicts import attention_mask, back_patch, mlp_ablation
+    from vlm_conflict_bench.probes.features.probe import supernodes
+    from vlm_conflict_bench.probes.features.training import train_transcoders
+
+__all__ = ["attention_mask", "back_patch", "mlp_ablation", "supernodes", "train_transcoders"]
+
+_HOMES = {"supernodes": "features.probe", "train_transcoders": "features.training"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'conflicts')}"), name)

@@ -1,0 +1,146 @@
+"""The probes of context-memory conflicts (Paraselli, Hua and Pavlick, section 5)."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from torch import Tensor
+
+from vlm_conflict_bench.benchmarks import Design
+from vlm_conflict_bench.benchmarks.context_memory import ANSWER_TOKENS, entity, recall_prompt
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job
+from vlm_conflict_bench.probes import edits
+from vlm_conflict_bench.probes.edits import Spans, Variant
+from vlm_conflict_bench.probes.kept import KeptTrial, kept_trials
+from vlm_conflict_bench.probes.measures import results_of_probes
+from vlm_conflict_bench.probes.spans import Layout, conflict_spans
+from vlm_conflict_bench.probes.store import CLEAN, Point, ProbeFolder, points_of
+from vlm_conflict_bench.probes.subject import Loading, Subject
+from vlm_conflict_bench.requests import Generate, Prompt
+from vlm_conflict_bench.results import Results
+
+
+class Options(TypedDict, total=False):
+    """What all three probes take, as in `vcb probe`. The last four are those of `Loading`."""
+
+    tasks: str | Sequence[str] | None
+    relations: str | Sequence[str] | None
+    limit: int | None
+    context: str | None
+    model: str | Path | None
+    dtype: str | None
+    device: str | None
+    chat_template: str | Path | None
+
+
+def mlp_ablation(
+    run: str | Path, window: int | Sequence[int] = 5, generate: bool = False, **options: Unpack[Options]
+) -> Results:
+    """Zero the MLP outputs at the entity in `window` layers, from each start layer. Several windows may be given.
+
+    Under a visual `context` the outcome is the parametric rate, so replies are always generated.
+    """
+    probing = _Probing(run, **options)
+    layers, folders = probing.subject.layers, []
+    windows = [window] if isinstance(window, int) else list(dict.fromkeys(window))
+    if not windows or not all(1 <= size <= layers for size in windows):
+        raise VcbError(f"A window has from 1 to {layers} layers, which is all that this model has.")
+    with probing.subject.loaded():
+        for size in windows:
+            points = _points("ablated", range(layers - size + 1))
+            folders.append(
+                probing.sweep(
+                    {"probe": "mlp-ablation", "window": size},
+                    points,
+                    lambda _trial, _name, start, size=size: edits.mlp_window(start, size),  # type: ignore[misc]
+                    generate or probing.context != "main",
+                )
+            )
+    return results_of_probes(run, folders)
+
+
+def attention_mask(run: str | Path, generate: bool = False, **options: Unpack[Options]) -> Results:
+    """Hide the context from the entity in layers 0 to k, for each k; and again with its clean MLP outputs."""
+    probing = _Probing(run, **options)
+    layers = probing.subject.layers
+
+    def variant(_trial: KeptTrial, name: str, last: int) -> Variant:
+        return edits.masked(last) if name == "masked" else edits.masked_and_restored(last, layers)
+
+    with probing.subject.loaded():
+        points = _points("masked", range(layers)) + _points("restored", range(layers))
+        folder = probing.sweep({"probe": "attention-mask"}, points, variant, generate)
+    return results_of_probes(run, [folder])
+
+
+def back_patch(run: str | Path, **options: Unpack[Options]) -> Results:
+    """Write the picture's states after each late layer of a run without context over the first layer's output."""
+    probing = _Probing(run, **options)
+    subject = probing.subject
+
+    @lru_cache(maxsize=1)
+    def states(prompt: Prompt) -> list[Tensor]:
+        job = subject.engine.prepare(Generate(prompt, 1))
+        return subject.sweeper.trace(job, Layout.of(subject.engine, job).last_picture(), ["output"])["output"]
+
+    def variant(trial: KeptTrial, _name: str, source: int) -> Variant:
+        # The question follows the picture, so any of the entity's questions gives the same states.
+        return edits.back_patched(states(recall_prompt(trial.row, trial.row.pairs[0], "vision"))[source])
+
+    with subject.loaded():
+        points = _points("patched", range(subject.layers // 2, subject.layers))
+        folder = probing.sweep({"probe": "back-patch"}, points, variant, generate=True)
+    return results_of_probes(run, [folder])
+
+
+def _points(variant: str, layers: range) -> list[Point]:
+    return [{"variant": variant, "layer": layer} for layer in layers]
+
+
+class _Probing:
+    """A run's kept trials, and its model."""
+
+    def __init__(
+        self,
+        run: str | Path,
+        tasks: str | Sequence[str] | None = None,
+        relations: str | Sequence[str] | None = None,
+        limit: int | None = None,
+        context: str | None = None,
+        **loading: Any,
+    ) -> None:
+        contexts = {(): "main", ("same-picture",): "same-picture", ("second-picture",): "second-picture"}
+        try:
+            self.context = contexts[Design(variants=context or ()).variants]
+        except (KeyError, VcbError):
+            raise VcbError(f"The context is same-picture or second-picture, not {context!r}.") from None
+        self.subject = Subject(run, "context-memory", tasks, Loading(**loading))
+        self._trials = kept_trials(self.subject, relations, limit, self.context)
+
+    def sweep(
+        self,
+        where: Point,
+        points: list[Point],
+        variant: Callable[[KeptTrial, str, int], Variant],
+        generate: bool,
+    ) -> ProbeFolder:
+        """Put every trial through the clean run and these points. `variant` takes a point's name and layer."""
+        subject = self.subject
+        sweep = subject.sweep(where if self.context == "main" else where | {"context": self.context})
+        sweep.trials = dict(Counter(trial.blank.task for trial in self._trials))
+        sweep.points = {task: [CLEAN, *points] for task in sweep.trials}
+
+        def plan(trial: Any, job: Job) -> tuple[Spans, list[tuple[Point, Variant]]]:
+            spans = conflict_spans(Layout.of(subject.engine, job), entity(trial.row, trial.modality))
+            own = points_of(sweep, trial.blank.task, trial.blank.condition)[1:]
+            return spans, [
+                (CLEAN, {}),
+                *((p, variant(trial, str(p["variant"]), int(p["layer"]))) for p in own),
+            ]
+
+        with ProbeFolder.opened(subject.folder.path, sweep) as folder:
+            subject.record(folder, sweep, self._trials, plan, ANSWER_TOKENS if generate else 0)
+        return folder

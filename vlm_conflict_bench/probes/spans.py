@@ -1,0 +1,64 @@
+"""Which tokens of a prompt are its entity and its context.
+
+They are found from character offsets. A search for token ids would also find the name inside the context, and
+would miss tokens that merge with their neighbours.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vlm_conflict_bench.benchmarks.context_memory import AFTER_CONTEXT, BEFORE_CONTEXT
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.evaluators.transformers_engine import TransformersEngine
+from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job
+from vlm_conflict_bench.pictures import Picture
+from vlm_conflict_bench.probes.edits import Spans
+
+Range = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The characters of each token and of each picture, in a prompt's text with its pictures expanded."""
+
+    text: str
+    tokens: Sequence[Range]
+    pictures: Sequence[Range]
+    is_picture: Sequence[bool]
+
+    @classmethod
+    def of(cls, engine: TransformersEngine, job: Job) -> "Layout":
+        """Asks the processor for the offsets."""
+        text, pictures = job.tokenised.text, job.request.prompt.pictures
+        found = engine.prepare.process(
+            text, pictures, return_offsets_mapping=True, return_text_replacement_offsets=True
+        )
+        replaced = found.get("text_replacement_offsets", [[]])[0] if pictures else []
+        if tuple(found["input_ids"][0].tolist()) != job.stem.ids or len(replaced) != len(pictures):
+            raise VcbError("The model's processor does not say where a prompt's pictures stand.")
+        for each in reversed(replaced):
+            text = text[: each["span"][0]] + each["replacement"] + text[each["span"][1] :]
+        image_token = engine.model.config.image_token_id
+        return cls(
+            text,
+            [(start, end) for start, end in found["offset_mapping"][0].tolist()],
+            [each["new_span"] for each in replaced],
+            [token == image_token for token in job.stem.ids],
+        )
+
+    def touching(self, start: int, end: int) -> list[int]:
+        """The tokens that hold any of these characters."""
+        return [i for i, (first, last) in enumerate(self.tokens) if first < end and last > start]
+
+    def last_picture(self) -> list[int]:
+        """The tokens that hold the last picture's features: not the markers around it or between its tiles."""
+        return [i for i in self.touching(*self.pictures[-1]) if self.is_picture[i]]
+
+
+def conflict_spans(layout: Layout, entity: str | Picture) -> Spans:
+    """The entity and the context of a conflict prompt, in which `entity` follows "Entity: "."""
+    begin = layout.text.index(BEFORE_CONTEXT) + len(BEFORE_CONTEXT)
+    end = layout.text.rindex(AFTER_CONTEXT)
+    named = end + len(AFTER_CONTEXT)
+    target = layout.touching(named, named + len(entity)) if isinstance(entity, str) else layout.last_picture()
+    return Spans(target, layout.touching(begin, end))

@@ -1,0 +1,216 @@
+"""What a probe takes from a finished run: its items, its records, and its model with the same settings."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from vlm_conflict_bench.builders.catalog import Catalog
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.evaluators import self_check
+from vlm_conflict_bench.evaluators.checkpoint import Checkpoint
+from vlm_conflict_bench.evaluators.evaluation import engine_options
+from vlm_conflict_bench.evaluators.planning import check_pictures
+from vlm_conflict_bench.evaluators.tokens import scored
+from vlm_conflict_bench.evaluators.transformers_engine import TransformersEngine
+from vlm_conflict_bench.evaluators.transformers_engine.embedding import UnsupportedError
+from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job
+from vlm_conflict_bench.evaluators.transformers_engine.plain import PlainPath
+from vlm_conflict_bench.probes.edits import Spans, Variant
+from vlm_conflict_bench.probes.families import family_of
+from vlm_conflict_bench.probes.store import Point, ProbeFolder, Sweep, TrialKey, trial_key
+from vlm_conflict_bench.probes.sweeper import Sweeper, tokens_for
+from vlm_conflict_bench.progress import Bars
+from vlm_conflict_bench.records import Record
+from vlm_conflict_bench.requests import Score
+from vlm_conflict_bench.rows import Row, fingerprint
+from vlm_conflict_bench.runs import RunFolder
+from vlm_conflict_bench.tasks import expand, split
+
+
+@dataclass(frozen=True)
+class Loading:
+    """How to load the run's model.
+
+    Attributes:
+        model: Its folder, if that has moved. It must hold the same files.
+        dtype: In place of the run's.
+        device: A device, or "auto" to spread it over all GPUs, which is the default where there are any.
+        chat_template: The file that the run was given, if any.
+    """
+
+    model: str | Path | None = None
+    dtype: str | None = None
+    device: str | None = None
+    chat_template: str | Path | None = None
+
+
+@dataclass(frozen=True)
+class ProbeTrial:
+    """A prompt and its candidates. Its records are copies of `blank`, each with a point added to the condition."""
+
+    blank: Record
+    request: Score
+
+    @property
+    def key(self) -> TrialKey:
+        """What its records share."""
+        return trial_key(self.blank.task, self.blank.item_id, self.blank.condition)
+
+
+class Subject:
+    """Everything is checked when it is made. The weights are loaded when `sweeper` is first used."""
+
+    def __init__(
+        self, run: str | Path, dataset: str, tasks: str | Sequence[str] | None, loading: Loading
+    ) -> None:
+        self.folder = RunFolder(run)
+        self.manifest = manifest = self.folder.manifest()
+        if manifest.shard:
+            raise VcbError(f"{run} is one shard of a run: join the shards with `vcb merge` first.")
+        if manifest.revision is None:
+            raise VcbError(f"{run} was made through an API, and the probes need the model's weights.")
+        self.log = self.folder.log(manifest)
+        self.tasks = self._chosen(dataset, tasks)
+        self.engine = self._engine(loading)
+        config = transformers.AutoConfig.from_pretrained(self.engine.checkpoint.folder).get_text_config()
+        self.layers, self.width = int(config.num_hidden_layers), int(config.hidden_size)
+        self._sweeper: Sweeper | None = None
+
+    @property
+    def sweeper(self) -> Sweeper:
+        """The loaded model, once it has given the scores of a plain forward pass."""
+        if self._sweeper is None:
+            engine = self.engine
+            engine.start(list)
+            tokens = tokens_for(engine.model)
+            self._sweeper = _checked(Sweeper(engine.model, engine.tokeniser.stop_ids, tokens), engine)
+        return self._sweeper
+
+    @contextmanager
+    def loaded(self) -> Iterator[None]:
+        """Frees the model at the end of the block."""
+        try:
+            yield
+        finally:
+            self._sweeper = None
+            self.engine.close()
+
+    def rows(self, task: str) -> list[Any]:
+        """The run's items of a task."""
+        rows: Sequence[Row] = Catalog(**self.manifest.inputs).rows(task)
+        if fingerprint(rows) != self.manifest.datasets[task].fingerprint:
+            raise VcbError(f"The data of {task} has changed since the run.")
+        rows = [row for row in rows if row.item_id in self.log.items[task]]
+        check_pictures(rows)
+        return rows
+
+    def sweep(self, where: Point, **settings: Any) -> Sweep:
+        """A sweep on this model."""
+        notes = []
+        if "quantization" in self.manifest.engine_settings:
+            notes.append("The run's model was quantised by vLLM, and the probed one is not.")
+        settings = {"revision": self.manifest.revision, "dtype": self.engine.info.dtype, **settings}
+        return Sweep(slice=where, settings=settings, layers=self.layers, notes=notes)
+
+    def record(
+        self,
+        folder: ProbeFolder,
+        sweep: Sweep,
+        trials: Sequence[ProbeTrial],
+        plan: Callable[[ProbeTrial, Job], tuple[Spans, list[tuple[Point, Variant]]]],
+        max_tokens: int,
+    ) -> None:
+        """Run the trials that the folder lacks. `plan` gives a trial's spans, and its variant at each point."""
+        done = folder.finished(sweep)
+        due = [
+            trial
+            for trial in trials
+            if trial.key not in done
+            or any(r.error is not None or (max_tokens and r.response is None) for r in done[trial.key])
+        ]
+        sweeper = self.sweeper if due else None
+        folder.save(sweep)  # only now, so that settings under which the model does not load leave no trace
+        if sweeper is None:
+            return
+        with Bars("trials") as bars:
+            advance = bars.add(folder.path.name, len(trials), len(trials) - len(due))
+            for trial in due:
+                job = self.engine.prepare(trial.request)
+                spans, points = plan(trial, job)
+                outcomes = sweeper.run(job, spans, [variant for _, variant in points], max_tokens)
+                records = []
+                for (point, _), outcome in zip(points, outcomes, strict=True):
+                    scores = scored(trial.request, outcome.logprobs)
+                    fields: dict[str, Any] = {"candidates": dict(scores.candidates), "error": scores.error}
+                    if max_tokens:
+                        reply = self.engine.tokeniser.generated(job.tokenised, outcome.tokens)
+                        fields |= {"response": reply.text, "finish_reason": reply.finish_reason}
+                    fields["condition"] = point | trial.blank.condition
+                    records.append(trial.blank.model_copy(update=fields))
+                folder.add(records)
+                advance(1)
+
+    def _chosen(self, dataset: str, names: str | Sequence[str] | None) -> list[str]:
+        tasks = [task for task in self.manifest.datasets if split(task)[0] == dataset]
+        if not tasks:
+            raise VcbError(f"This probe needs a run of {dataset}, which {self.folder.path} does not have.")
+        if names:
+            wanted = expand(names.split(",") if isinstance(names, str) else names, tasks)
+            if not set(wanted) & set(tasks):
+                raise VcbError(f"This probe can take {', '.join(tasks)} from the run, not {wanted[0]}.")
+            tasks = [task for task in tasks if task in wanted]
+        for task in tasks:
+            if len(self.log.finished(task)) < len(self.log.items[task]):
+                raise VcbError(f"The run has not finished {task}: repeat its `vcb eval` command first.")
+        return tasks
+
+    def _engine(self, loading: Loading) -> TransformersEngine:
+        manifest, name = self.manifest, str(loading.model or self.manifest.model)
+        local = str(manifest.revision).startswith("files:")
+        if local and not Path(name).is_dir():
+            raise VcbError(
+                f"The run's model was the folder {name}, which is not here: give it with --model DIR."
+            )
+        options = engine_options(
+            name,
+            loading.chat_template,
+            revision=None if local else manifest.revision,
+            dtype=loading.dtype or manifest.dtype or "auto",
+            processor_args=manifest.processor,
+            engine_args={"device": loading.device, "fast": False},
+        )
+        family_of(Checkpoint(options).config.get("model_type"))
+        engine = TransformersEngine(options)
+        if engine.info.revision != manifest.revision:
+            raise VcbError(f"The files of {name} are not those that the run was made with.")
+        if engine.info.settings["chat_template"] != manifest.engine_settings.get("chat_template"):
+            raise VcbError("The run was made with another chat template: give it with --chat-template FILE.")
+        return engine
+
+
+def check_limit(limit: int | None) -> None:
+    """Refuse a limit that would take nothing."""
+    if limit is not None and limit < 1:
+        raise VcbError("The limit must be at least 1.")
+
+
+@torch.inference_mode()
+def _checked(sweeper: Sweeper, engine: TransformersEngine) -> Sweeper:
+    """There is no slower way to fall back on, so a mismatch stops the probe."""
+    job = engine.prepare(self_check.requests()[0])
+    spans = Spans([job.stem.ids.index(engine.model.config.image_token_id)])
+    name, branch = next(iter(job.tokenised.branches.items()))
+    try:
+        ours = sweeper.run(job, spans, [{}])[0].logprobs[name]
+    except UnsupportedError as error:
+        raise VcbError(f"This model cannot be probed: {error}.") from error
+    with sweeper.embedder.features.under(job.stem.pictures):
+        plain = PlainPath(engine.model, engine.tokeniser.stop_ids).logprobs(job.stem, branch)
+    if (gap := self_check.difference([ours], [plain])) > self_check.TOLERANCE[str(engine.info.dtype)]:
+        raise VcbError(f"This model cannot be probed: the sweep is {gap:.3g} nats a token off a plain pass.")
+    return sweeper
