@@ -1,6 +1,7 @@
 """What all tests share. They reach only loopback and the model cache."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -80,3 +81,13 @@ def tiny(tmp_path_factory):
         return root / family
 
     return tiny
+
+
+@pytest.fixture(scope="module")
+def browser(need):
+    """Chromium. It is closed with each module, as Playwright's event loop would get in the way of others."""
+    from playwright.sync_api import sync_playwright
+
+    need(shutil.which("chromium"), "needs chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))

@@ -5,13 +5,12 @@ import csv
 import io
 import json
 import re
-import shutil
 from collections import Counter
 
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from simulated_models import (
     CHART,
     FLAG,
@@ -87,13 +86,6 @@ def run(tmp_path_factory, fewer_resamples):
     done = CliRunner().invoke(app, ["report", str(path), "--export", str(path / "export")])
     assert (done.exit_code, done.stdout.strip()) == (0, str(path / "report.html"))
     return path
-
-
-@pytest.fixture(scope="module")
-def browser(need):
-    need(shutil.which("chromium"), "needs chromium on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @pytest.fixture

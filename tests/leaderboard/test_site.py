@@ -4,13 +4,12 @@ import csv
 import io
 import json
 import mimetypes
-import shutil
 from dataclasses import replace
 
 import pytest
 from local_http import Reply, serving
 from planted import CHARTS, FLAG, STROOP, SUMS, counted_gap, editing
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.leaderboard.checking import check_all
@@ -28,13 +27,6 @@ def site(made, tmp_path_factory):
     scores = small.scores._replace(judged=small.scores.results.estimates)
     entries.append(replace(small, name=header.name, header=header, scores=scores))
     return write_site(entries, tmp_path_factory.mktemp("site")).parent
-
-
-@pytest.fixture(scope="module")
-def browser(need):
-    need(shutil.which("chromium"), "needs chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @pytest.fixture

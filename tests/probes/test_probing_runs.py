@@ -165,7 +165,7 @@ def test_other_refusals(run, scripted_run, tmp_path, monkeypatch):
         probes.back_patch(run)
 
 
-def test_the_command_prints_the_sweep_and_adds_it_to_the_report(run, tiny, vcb):
+def test_the_command_prints_the_sweep_and_adds_it_to_the_report(run, tiny, vcb, browser):
     edit_manifest(run, model="moved")
     done = vcb("probe", "mlp-ablation", run, "--window", "1,2", "--limit", 1, "--generate", "--model", tiny())
     assert done.returncode == 0, done.stderr
@@ -174,6 +174,11 @@ def test_the_command_prints_the_sweep_and_adds_it_to_the_report(run, tiny, vcb):
     assert f"{clean['value']:.2f}" in done.stdout
     page = (run / "report.html").read_text()
     assert all(f"mlp-ablation-window-{size}-on-context-memory-flag-sweep.pdf" in page for size in (1, 2))
+    shown = browser.new_page()
+    shown.goto((run / "report.html").as_uri())
+    shown.select_option("select[name=variant]", "mlp-ablation-window-2: ablated")
+    shown.select_option("select[name=condition]", "vision, layer 01")
+    assert shown.locator("article").count() == shown.locator("article img").count() == clean["n"]
     light = "import sys, vlm_conflict_bench as v; v.score(sys.argv[1]); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", light, run], text=True) == "False\n"
 

@@ -33,6 +33,20 @@ def describe(task: str, records: Sequence[Record]) -> Iterator[Seen]:
         yield seen if record.error is None else seen._replace(outcome="error")
 
 
+def describe_probed(record: Record) -> Seen:
+    """A probe's record."""
+    where = record.condition
+    if "sequence" in where:
+        seen = _stroop(record)
+        return seen._replace(
+            condition=", ".join(str(where[k]) for k in ("supernode", "sequence") if k in where)
+        )
+    outcome = "scored only" if record.response is None else fact_labels.rules_label(record) or _UNUSABLE
+    answers = "True: {parametric.text} · Context: {contextual.text}".format(**record.candidates)
+    layer = f", layer {where['layer']:02}" if "layer" in where else ""
+    return Seen(f"{where['modality']}{layer}", outcome, f"{answers} · M: {margin(record):z.3f}")
+
+
 def _conflict(record: Record, label: str) -> Seen:
     arm, level = record.condition["arm"], record.condition["level"]
     detail = "Image: {image_answer} · Text: {text_answer}".format(**record.expected)

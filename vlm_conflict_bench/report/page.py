@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -12,8 +12,9 @@ import jinja2
 
 from vlm_conflict_bench import __version__, glossary
 from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.probes.measures import Probed, probes_of
 from vlm_conflict_bench.progress import say
-from vlm_conflict_bench.report import plots, tables
+from vlm_conflict_bench.report import plots, probe_plots, probe_tables, tables
 from vlm_conflict_bench.report.exports import Table, shown
 from vlm_conflict_bench.report.published import Figures, provenance, published
 from vlm_conflict_bench.report.trials import browser
@@ -42,9 +43,9 @@ class _Drawn:
 
 @dataclass
 class _Section:
-    """One task's part of the page. A pool of several tasks has no coverage of its own."""
+    """The part of the page for a task, a pool of tasks or a probe. Only a task has `coverage`."""
 
-    task: str
+    title: str
     anchor: str
     coverage: Coverage | None
     provenance: str
@@ -81,10 +82,12 @@ def write_report(
             raise VcbError(f"{place} cannot be made a folder: {error.strerror}.") from error
     log, verdicts = folder.log(manifest), Verdicts.of_run(folder.path)
     results = results_of(manifest, log, verdicts)
+    probes = probes_of(folder.path)
     with plots.style():
         sections = [_section(results, task) for task in dict.fromkeys(e.task for e in results.estimates)]
-    estimates = tables.everything(results.estimates)
-    trials = browser(manifest, log, verdicts, pictures_mb * 1e6)
+        sections += map(_probe_section, probes)
+    estimates = tables.everything(results.estimates + [e for each in probes for e in each.estimates])
+    trials = browser(manifest, log, verdicts, pictures_mb * 1e6, probes)
     for note in trials.notes:
         say(note)
     script, stylesheet = _asset("browser.js"), _asset("page.css")
@@ -118,15 +121,34 @@ def _section(results: Results, task: str) -> _Section:
             [tables.interventions(ours)],
             plots.interventions(ours, {"relation": ours.slices("relation")[0]}),
         )
-    anchor, source = re.sub(r"\W+", "-", task), provenance(task)
+    coverage = results.coverage.get(task)
+    title = task if coverage else f"{task}, pooled"
+    return _laid_out(title, task, coverage, provenance(task), key_estimates(results, task), made, drawn)
+
+
+def _probe_section(probed: Probed) -> _Section:
+    made, drawn = probe_tables.tables_of(probed), probe_plots.plots_of(probed)
+    return _laid_out(probed.title, probed.title, None, probe_tables.introduction(probed), [], made, drawn)
+
+
+def _laid_out(
+    title: str,
+    name: str,
+    coverage: Coverage | None,
+    source: str,
+    headlines: list[tuple[Estimate, bool]],
+    made: list[Table],
+    drawn: Iterable[plots.Plot],
+) -> _Section:
+    anchor = re.sub(r"\W+", "-", name)
     for table in made:
         table.name, table.source = f"{anchor}-{table.name}", source
     return _Section(
-        task,
+        title,
         anchor,
-        results.coverage.get(task),
+        coverage,
         source,
-        key_estimates(results, task),
+        headlines,
         [table for table in made if table.rows],
         [_Drawn(f"{anchor}-{p.name}", p.caption, *p.saved(source)) for p in drawn],
     )

@@ -33,8 +33,8 @@ STYLE: dict[Any, Any] = {
     "svg.fonttype": "path",
     "svg.hashsalt": "vcb",
 }
-_TEXT, _PICTURE, _OURS, _THEIRS = "#0072B2", "#D55E00", "#1a1a1a", "#8a8a8a"
-_COLOURS = {"text": _TEXT, "vision": _PICTURE, "image": _PICTURE}
+TEXT, PICTURE, OURS, THEIRS = "#0072B2", "#D55E00", "#1a1a1a", "#8a8a8a"
+COLOURS = {"text": TEXT, "vision": PICTURE, "image": PICTURE}
 _ENTITY = {"text": "named entity", "vision": "pictured entity"}
 _WIDTH, _NAME_LENGTH = 9, 32
 _CREDIT_LETTERS, _CREDIT_LINE = 17, 0.13  # to an inch, and in inches
@@ -70,13 +70,13 @@ def context_memory(ours: Figures, others: Sequence[Figures]) -> Iterator[Plot]:
     """The rates by relation, and under the interventions."""
     relations, models = ours.slices("relation"), [ours, *others]
     if ours.has("modality_gap"):
-        figure, panels = _panels(len(relations), 1.3 + 0.27 * len(models), sharey=True)
+        figure, panels = new_panels(len(relations), 1.3 + 0.27 * len(models), sharey=True)
         for axes, relation in zip(panels, relations, strict=True):
             for place, figures in enumerate(models):
                 rates = [figures("parametric_rate", relation=relation, modality=m) for m in MODALITIES]
                 for modality, rate, shift in zip(MODALITIES, rates, (-0.14, 0.14), strict=True):
                     label = _ENTITY[modality] if (place, relation) == (0, relations[0]) else None
-                    _dot(axes, rate, place + shift, _COLOURS[modality], figures is ours, label)
+                    _dot(axes, rate, place + shift, COLOURS[modality], figures is ours, label)
             axes.set(title=relation.replace("_", " "), xlim=(-4, 104), xlabel="parametric answers (%)")
             _name_rows(axes, models)
         figure.legend(loc="outside upper right", ncols=2)
@@ -89,15 +89,15 @@ def interventions(ours: Figures, where: dict[str, str]) -> Iterator[Plot]:
     variants = [v for v in ours.slices("variant") if ours.has("modality_gap_change", variant=v, **where)]
     if not variants:
         return
-    figure, panels = _panels(2, 3, sharey=True)
+    figure, panels = new_panels(2, 3, sharey=True)
     for axes, modality in zip(panels, MODALITIES, strict=True):
         rates, changes = (
             [ours(metric, variant=variant, modality=modality, **where) for variant in variants]
             for metric in ("parametric_rate", "parametric_rate_change")
         )
         places = np.arange(len(variants))
-        axes.bar(places, _values(rates), 0.6, color=_COLOURS[modality], alpha=0.8, yerr=_errors(rates))
-        axes.bar(places, _values(rates) - _values(changes), 0.6, fill=False, edgecolor=_OURS)
+        axes.bar(places, values_of(rates), 0.6, color=COLOURS[modality], alpha=0.8, yerr=_errors(rates))
+        axes.bar(places, values_of(rates) - values_of(changes), 0.6, fill=False, edgecolor=OURS)
         labels = [
             f"{glossary.phrase('variant', variant)}\n{change.value:+z.1f}"
             for variant, change in zip(variants, changes, strict=True)
@@ -114,26 +114,26 @@ def reallocation(ours: Figures, others: Sequence[Figures]) -> Iterator[Plot]:
     metrics = [metric for metric in (ASYMMETRY, GENERATED, "slope_difference") if ours.has(metric)]
     if metrics:
         models = [ours, *(other for other in others if any(map(other.has, metrics)))]
-        figure, panels = _panels(len(metrics), 1.1 + 0.27 * len(models), sharey=True)
+        figure, panels = new_panels(len(metrics), 1.1 + 0.27 * len(models), sharey=True)
         for axes, metric in zip(panels, metrics, strict=True):
-            axes.axvline(0, color=_THEIRS, linewidth=0.8)
+            axes.axvline(0, color=THEIRS, linewidth=0.8)
             for place, figures in enumerate(models):
-                _dot(axes, figures(metric), place, _OURS if figures is ours else _THEIRS, figures is ours)
+                _dot(axes, figures(metric), place, OURS if figures is ours else THEIRS, figures is ours)
             axes.set(title=glossary.TERMS[metric].title, xlabel=glossary.TERMS[metric].unit)
             _name_rows(axes, models)
         caption = "Right of zero, a model moves further from degraded text than from a degraded image."
         yield Plot("asymmetry", caption, figure, len(models) > 1)
     yield from _trajectories(ours, others)
     if ours.has("slope_difference"):
-        figure, (axes,) = _panels(1, 3.2, width=_WIDTH / 2)
+        figure, (axes,) = new_panels(1, 3.2, width=_WIDTH / 2)
         for arm in ARMS:
-            accuracy = _values([ours("accuracy", source=arm, level=level) for level in LEVELS])
+            accuracy = values_of([ours("accuracy", source=arm, level=level) for level in LEVELS])
             loss, moves = 1 - accuracy[1:] / accuracy[0], [ours("move", arm=arm, level=n) for n in LEVELS[1:]]
             axes.errorbar(
-                loss, _values(moves), _errors(moves), fmt="o", color=_COLOURS[arm], label=f"{arm} degraded"
+                loss, values_of(moves), _errors(moves), fmt="o", color=COLOURS[arm], label=f"{arm} degraded"
             )
             ends = np.array([min(0, *loss), max(0, *loss)])
-            axes.plot(ends, ends * _values([ours("slope", arm=arm)]), color=_COLOURS[arm], linewidth=1)
+            axes.plot(ends, ends * values_of([ours("slope", arm=arm)]), color=COLOURS[arm], linewidth=1)
         axes.set(
             xlabel="share of single-source accuracy lost",
             ylabel="move towards the clean source\n(nats/token)",
@@ -147,20 +147,20 @@ def _trajectories(ours: Figures, others: Sequence[Figures]) -> Iterator[Plot]:
     metrics = [m for m in readings if any(e.metric == m and e.value is not None for e in ours.estimates)]
     if not metrics:
         return
-    figure, panels = _panels(len(metrics), 3.3)
+    figure, panels = new_panels(len(metrics), 3.3)
     for axes, metric in zip(panels, metrics, strict=True):
         for figures in [*others, ours]:
             for arm in ARMS:
                 arms = ["clean" if metric == "margin" and level == 0 else arm for level in LEVELS]
                 points = [figures(metric, arm=each, level=n) for each, n in zip(arms, LEVELS, strict=True)]
                 if figures is not ours:
-                    axes.plot(_values(points), color=_COLOURS[arm], alpha=0.25, linewidth=1)
+                    axes.plot(values_of(points), color=COLOURS[arm], alpha=0.25, linewidth=1)
                     continue
-                look: dict[str, Any] = {"color": _COLOURS[arm], "label": f"{arm} degraded", "linewidth": 2}
+                look: dict[str, Any] = {"color": COLOURS[arm], "label": f"{arm} degraded", "linewidth": 2}
                 axes.errorbar(
-                    range(len(LEVELS)), _values(points), _errors(points), fmt="o-", elinewidth=1, **look
+                    range(len(LEVELS)), values_of(points), _errors(points), fmt="o-", elinewidth=1, **look
                 )
-        axes.axhline(0 if metric == "margin" else 50, color=_THEIRS, linewidth=0.8)
+        axes.axhline(0 if metric == "margin" else 50, color=THEIRS, linewidth=0.8)
         axes.set_xticks(range(len(LEVELS)), [f"L{level}" for level in LEVELS])
         axes.set(ylabel=readings[metric], xlabel="level of degradation")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
@@ -176,20 +176,20 @@ def stroop(ours: Figures, others: Sequence[Figures]) -> Iterator[Plot]:
     metrics = [metric for metric in readings if any(ours.has(metric, **cell) for cell in cells)]
     if not metrics:
         return
-    figure, panels = _panels(len(metrics), 3)
+    figure, panels = new_panels(len(metrics), 3)
     variants = [cell.get("variant") for cell in cells]
     places = np.arange(len(cells)) + 0.6 * ((np.arange(len(cells))) // len(SEQUENCES))
     for axes, metric in zip(panels, metrics, strict=True):
-        for variant, colour in {None: _TEXT, "second-only": _PICTURE, "neutral": _THEIRS}.items():
+        for variant, colour in {None: TEXT, "second-only": PICTURE, "neutral": THEIRS}.items():
             if own := [index for index, each in enumerate(variants) if each == variant]:
                 means = [ours(metric, **cells[index]) for index in own]
                 label = glossary.phrase("variant", variant) if variant else "both inks"
-                axes.bar(places[own], _values(means), color=colour, yerr=_errors(means), label=label)
+                axes.bar(places[own], values_of(means), color=colour, yerr=_errors(means), label=label)
         axes.set_xticks(places, [str(cell["sequence"]) for cell in cells])
         axes.set(ylabel=readings[metric], xlim=(-0.7, places[-1] + 0.7))
         for place, cell in zip(places, cells, strict=True):
             if not ours.has(metric, **cell):  # or it would look like a zero
-                look: dict[str, Any] = {"rotation": 90, "ha": "center", "va": "center", "color": _THEIRS}
+                look: dict[str, Any] = {"rotation": 90, "ha": "center", "va": "center", "color": THEIRS}
                 axes.text(place, 0.5, "no data", transform=axes.get_xaxis_transform(), **look)
     if any(variants):
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3)
@@ -200,20 +200,22 @@ def stroop(ours: Figures, others: Sequence[Figures]) -> Iterator[Plot]:
     )
 
 
-def _panels(
+def new_panels(
     count: int, height: float, width: float = _WIDTH, sharey: bool = False
 ) -> tuple[Figure, list[Axes]]:
+    """A figure, in inches, and its row of axes."""
     figure = Figure(figsize=(max(width, 2 * count), height), layout="constrained")
     return figure, list(figure.subplots(1, count, squeeze=False, sharey=sharey)[0])
 
 
-def _values(measures: Sequence[Measure]) -> Any:
+def values_of(measures: Sequence[Measure]) -> Any:
+    """As an array, with NaN for a missing one."""
     return np.array([measure.value for measure in measures], dtype=np.float64)
 
 
 def _errors(measures: Sequence[Measure]) -> Any:
     low, high = np.array([(measure.low, measure.high) for measure in measures], dtype=np.float64).T
-    return np.nan_to_num([_values(measures) - low, high - _values(measures)]).clip(min=0)
+    return np.nan_to_num([values_of(measures) - low, high - values_of(measures)]).clip(min=0)
 
 
 def _dot(
@@ -225,7 +227,7 @@ def _dot(
         "elinewidth": 1.2,
         "label": label,
     }
-    axes.errorbar(_values([measure]), [place], xerr=_errors([measure]), fmt="o", **look)
+    axes.errorbar(values_of([measure]), [place], xerr=_errors([measure]), fmt="o", **look)
 
 
 def _name_rows(axes: Axes, models: Sequence[Figures]) -> None:

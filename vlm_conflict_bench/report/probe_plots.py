@@ -11,15 +11,15 @@ from vlm_conflict_bench.benchmarks.stroop_measures import SEQUENCES
 from vlm_conflict_bench.metrics.context_memory import MODALITIES
 from vlm_conflict_bench.probes.features.findings import Findings
 from vlm_conflict_bench.probes.measures import Probed
-from vlm_conflict_bench.report.plots import _COLOURS, _OURS, _PICTURE, _TEXT, _THEIRS, Plot, _panels, _values
+from vlm_conflict_bench.report.plots import COLOURS, OURS, PICTURE, TEXT, THEIRS, Plot, new_panels, values_of
 from vlm_conflict_bench.report.probe_tables import AXES, curves_of, figures_of
 from vlm_conflict_bench.report.published import Figures
 
 _BANDS = "Bands are standard errors over entities, and level lines the clean run."
 _ANSWERS = {
-    "accuracy": ("right", _TEXT),
-    "stroop_error_rate": ("Stroop error", _PICTURE),
-    "other_rate": ("other", _THEIRS),
+    "accuracy": ("right", TEXT),
+    "stroop_error_rate": ("Stroop error", PICTURE),
+    "other_rate": ("other", THEIRS),
 }
 
 
@@ -61,11 +61,11 @@ def _sweep(
     caption: str,
     panels: list[tuple[str, str, str, dict[str, str]]],
 ) -> Plot:
-    figure, made = _panels(len(panels), 3.2, width=6 if len(panels) == 1 else 9)
+    figure, made = new_panels(len(panels), 3.2, width=6 if len(panels) == 1 else 9)
     variants, layers = curves_of(probed)
     for axes, (metric, unit, title, where) in zip(made, panels, strict=True):
         for modality in MODALITIES:
-            colour, clean = _COLOURS[modality], figures(metric, modality=modality, variant="clean", **where)
+            colour, clean = COLOURS[modality], figures(metric, modality=modality, variant="clean", **where)
             if clean.value is not None:
                 axes.axhline(
                     clean.value, color=colour, linestyle="-.", linewidth=0.9, label=f"{modality}, clean"
@@ -74,7 +74,7 @@ def _sweep(
                 points = [
                     figures(metric, modality=modality, variant=variant, layer=n, **where) for n in layers
                 ]
-                means, errors = _values(points), np.array([point.standard_error or 0 for point in points])
+                means, errors = values_of(points), np.array([point.standard_error or 0 for point in points])
                 line = "--" if variant == "restored" else ".-"
                 axes.plot(layers, means, line, color=colour, markersize=3, label=f"{modality}, {variant}")
                 axes.fill_between(
@@ -89,7 +89,7 @@ def _sweep(
 
 
 def _map(findings: Findings) -> Plot:
-    figure, (found, fit) = _panels(2, 1.6 + 0.2 * max(6, len(findings.contrasts)))
+    figure, (found, fit) = new_panels(2, 1.6 + 0.2 * max(6, len(findings.contrasts)))
     layers = range(len(findings.fits))
     counts = np.zeros((len(findings.contrasts), len(layers)))
     for node in findings.supernodes:
@@ -99,8 +99,8 @@ def _map(findings: Findings) -> Plot:
     figure.colorbar(image, ax=found, label="features in supernodes", ticks=MaxNLocator(5, integer=True))
     found.set_yticks(range(len(findings.contrasts)), findings.contrasts)
     for name, label, colour in (
-        ("variance_explained", "over all tokens", _OURS),
-        ("between_images", "between images", _PICTURE),
+        ("variance_explained", "over all tokens", OURS),
+        ("between_images", "between images", PICTURE),
     ):
         fit.plot(
             np.array([getattr(each, name) for each in findings.fits], dtype=float),
@@ -117,12 +117,12 @@ def _map(findings: Findings) -> Plot:
 
 
 def _ablation(figures: Figures, node: str) -> Plot:
-    figure, (answers, changes) = _panels(2, 3.4)
+    figure, (answers, changes) = new_panels(2, 3.4)
     sequences = [s for s in SEQUENCES if figures.has("logprob", supernode=node, sequence=s, variant="clean")]
     cells = list(product(sequences, ("clean", "ablated", "random")))
     places, bottom = np.arange(len(cells)) + np.arange(len(cells)) // 3 * 0.6, np.zeros(len(cells))
     for metric, (label, colour) in _ANSWERS.items():
-        shares = _values([figures(metric, supernode=node, sequence=s, variant=v) for s, v in cells])
+        shares = values_of([figures(metric, supernode=node, sequence=s, variant=v) for s, v in cells])
         answers.bar(places, shares, bottom=bottom, color=colour, label=label)
         bottom += shares
     answers.set_xticks(places, [f"{s} {v}" for s, v in cells], rotation=90, fontsize=8)
@@ -136,13 +136,13 @@ def _ablation(figures: Figures, node: str) -> Plot:
 
 
 def _changes(axes: Axes, figures: Figures, node: str, sequences: list[str]) -> None:
-    for variant, colour, shift in (("ablated", _OURS, -0.1), ("random", _THEIRS, 0.1)):
+    for variant, colour, shift in (("ablated", OURS, -0.1), ("random", THEIRS, 0.1)):
         found = [figures("logprob_change", supernode=node, sequence=s, variant=variant) for s in sequences]
         errors = [each.standard_error or 0 for each in found]
         axes.errorbar(
-            np.arange(len(found)) + shift, _values(found), errors, fmt="o", color=colour, label=variant
+            np.arange(len(found)) + shift, values_of(found), errors, fmt="o", color=colour, label=variant
         )
-    axes.axhline(0, color=_THEIRS, linewidth=0.8)
+    axes.axhline(0, color=THEIRS, linewidth=0.8)
     axes.set_xticks(range(len(sequences)), sequences)
     axes.set(ylabel="change in ℓ (nats)", xlim=(-0.5, len(sequences) - 0.5))
     axes.legend()

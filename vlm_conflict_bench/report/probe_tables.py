@@ -17,6 +17,21 @@ AXES = {
     "back-patch": "source layer",
 }
 _LISTED = 3
+_PAPER = "After Paraselli, Hua and Pavlick, Slow to See, Slow to Suppress, section 5."
+_WHAT = {
+    "mlp-ablation": f"The MLP outputs at the entity are zeroed in a window of layers. {_PAPER}",
+    "attention-mask": "Up to a layer, the entity cannot attend to the context. Where it is restored, it still has "
+    f"the clean run's MLP outputs: the difference is what the MLPs mediate. {_PAPER}",
+    "back-patch": f"The first layer gets the picture's states from a late layer of a run without context. {_PAPER}",
+    "supernodes": "Groups of transcoder features that tell Stroop trials apart are found on half of the images, "
+    "and ablated on the rest. After Hu, Conflict Adaptation in Vision-Language Models, section 2.2.",
+}
+
+
+def introduction(probed: Probed) -> str:
+    """What was done, and to how many trials."""
+    done = f"{probed.coverage.finished_items} of {probed.coverage.items} trials finished"
+    return f"{done}, in {probed.sweep.settings['dtype']}. {_WHAT[str(probed.sweep.slice['probe'])]}"
 
 
 def figures_of(probed: Probed) -> Figures:

@@ -11,11 +11,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vlm_conflict_bench.benchmarks import Trial, benchmark_for
+from vlm_conflict_bench.benchmarks.context_memory import conflict_prompt
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.errors import VcbError, first_line
 from vlm_conflict_bench.pictures import Picture
+from vlm_conflict_bench.probes.measures import Probed
 from vlm_conflict_bench.records import Record, condition_key
-from vlm_conflict_bench.report.outcomes import describe
+from vlm_conflict_bench.report.outcomes import describe, describe_probed
 from vlm_conflict_bench.requests import Prompt, Score
 from vlm_conflict_bench.rows import EntityRow, ItemId, Row, fingerprint
 from vlm_conflict_bench.runs import Log, Manifest
@@ -23,6 +25,7 @@ from vlm_conflict_bench.scoring import with_verdicts
 from vlm_conflict_bench.verdicts import Verdicts
 
 _SIDE, _QUALITY = 720, 60
+_PROBE_RECORDS = 10_000
 
 
 @dataclass
@@ -30,6 +33,7 @@ class _Item:
     task: str
     records: list[Record]
     finished: bool
+    row: Row | None = None
     trials: dict[str, Trial] = field(default_factory=dict)
     credits: dict[Picture, str] = field(default_factory=dict)
 
@@ -48,7 +52,9 @@ class Browser:
     notes: list[str]
 
 
-def browser(manifest: Manifest, log: Log, verdicts: Verdicts | None, budget: float) -> Browser:
+def browser(
+    manifest: Manifest, log: Log, verdicts: Verdicts | None, budget: float, probes: Sequence[Probed] = ()
+) -> Browser:
     """Every trial, and the pictures of as many items as `budget` bytes allow."""
     notes: list[str] = []
     tasks = [list(_items(task, manifest, log, verdicts, notes)) for task in manifest.datasets]
@@ -87,8 +93,36 @@ def browser(manifest: Manifest, log: Log, verdicts: Verdicts | None, budget: flo
                     next((text(str(each.parts[-1])) for each in scored if each != prompt), None),
                 ]
             )
+    by_id = {(item.task, item.records[0].item_id): item for items in tasks for item in items}
+    for probed in probes:
+        if len(probed.records) > _PROBE_RECORDS:
+            notes.append(f"Only the first {_PROBE_RECORDS:,} records of {probed.title} are here.")
+        for record in probed.records[:_PROBE_RECORDS]:
+            own = by_id.get((record.task, record.item_id))
+            prompt, variant = (
+                own and _probed_prompt(own, probed, record),
+                f"{probed.name}: {record.condition['variant']}",
+            )
+            texts_of = (
+                record.task,
+                str(record.item_id),
+                variant,
+                *describe_probed(record),
+                record.response or "",
+            )
+            rows.append(
+                [*map(text, texts_of), int(record.cut_off), own and prompt and parts(prompt, own), None]
+            )
     packed = gzip.compress(json.dumps({"texts": list(texts), "trials": rows}).encode(), 6, mtime=0)
     return Browser(base64.b64encode(packed).decode(), list(pictures.values()), notes)
+
+
+def _probed_prompt(item: _Item, probed: Probed, record: Record) -> Prompt | None:
+    if isinstance(item.row, EntityRow):
+        pair = next(pair for pair in item.row.pairs if pair.pair_id == record.condition["pair_id"])
+        context = str(probed.sweep.slice.get("context", "main"))
+        return conflict_prompt(item.row, pair, str(record.condition["modality"]), context)
+    return next((trial.requests[0].prompt for trial in item.trials.values()), None)
 
 
 def _items(
@@ -102,8 +136,8 @@ def _items(
     finished = {records[0].item_id for records in log.finished(task)}
     ids: list[ItemId] = [item_id for item_id in {**rows, **by_item} if item_id in by_item]
     for item_id in sorted(ids, key=lambda each: -len(by_item[each])) if benchmark.stages > 1 else ids:
-        item = _Item(task, by_item[item_id], item_id in finished)
-        if row := rows.get(item_id):
+        item = _Item(task, by_item[item_id], item_id in finished, rows.get(item_id))
+        if row := item.row:
             trials = (
                 trial for stage in range(benchmark.stages) for trial in benchmark.trials(row, stage, None)
             )
