@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 
 from vlm_conflict_bench.benchmarks.stroop_measures import SEQUENCES
+from vlm_conflict_bench.glossary import remarks
 from vlm_conflict_bench.metrics.context_memory import MODALITIES
 from vlm_conflict_bench.probes.features.findings import Findings, Fit
 from vlm_conflict_bench.probes.features.measures import RATES
 from vlm_conflict_bench.probes.measures import Probed
 from vlm_conflict_bench.report.exports import Cell, Interval, Number, Row, Table
 from vlm_conflict_bench.report.published import Figures
+from vlm_conflict_bench.results import Measure
 
 AXES = {
     "mlp-ablation": "first ablated layer",
@@ -29,9 +31,11 @@ _WHAT = {
 
 
 def introduction(probed: Probed) -> str:
-    """What was done, and to how many trials."""
+    """What was done and to how many trials, with the warnings of its first curve."""
     done = f"{probed.coverage.finished_items} of {probed.coverage.items} trials finished"
-    return f"{done}, in {probed.sweep.settings['dtype']}. {_WHAT[str(probed.sweep.slice['probe'])]}"
+    first = next((estimate for estimate in probed.estimates if estimate.n), Measure())
+    what = _WHAT[str(probed.sweep.slice["probe"])]
+    return " ".join([f"{done}, in {probed.sweep.settings['dtype']}.", *remarks(first), what])
 
 
 def figures_of(probed: Probed) -> Figures:
