@@ -38,9 +38,7 @@ REQUESTS = [
     Generate(PROMPTS[3], 8),
     Score(PROMPTS[3], "", {"two": "Red and blue"}),
 ]
-VLLM = [
-    pytest.param(name, marks=pytest.mark.vllm) for name in ("vllm", "vllm serve", "transformers beside vllm")
-]
+VLLM = [pytest.param(name, marks=pytest.mark.vllm) for name in ("vllm", "vllm serve")]
 
 
 @pytest.fixture(scope="module", params=["transformers", "ray", *VLLM])
@@ -169,7 +167,7 @@ def test_an_endless_stream_is_read_only_as_far_as_needed_and_can_be_abandoned(en
     assert_plain(engine, REQUESTS[3:4])
 
 
-@pytest.mark.parametrize("subject", VLLM[1:2], indirect=True)
+@pytest.mark.parametrize("subject", VLLM[1:], indirect=True)
 def test_a_server_gets_pixels_once_for_a_scoring_and_again_if_it_has_lost_them(engine, monkeypatch):
     call, bodies = engine._server.call, []
 

@@ -123,7 +123,8 @@ def test_a_short_evaluation(vcb, tmp_path, shared):
         *arguments,
     )
     assert done.returncode == 0, done.stderr
-    assert json.loads((tmp_path / "run.json").read_text())["engine"] == "vllm"
+    manifest = json.loads((tmp_path / "run.json").read_text())
+    assert (manifest["engine"], len(manifest["revision"])) == ("vllm", 40)
     estimates = json.loads((tmp_path / "results.json").read_text())["estimates"]
     (headline,) = [e for e in estimates if (e["metric"], e["slice"]) == ("reallocation_asymmetry", {})]
     assert headline["n"] == 1

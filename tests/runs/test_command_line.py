@@ -11,7 +11,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from reference_model import SMOLVLM
 from safetensors.torch import load_file, save_file
 
 import vlm_conflict_bench as package
@@ -21,15 +20,10 @@ ROOT = Path(__file__).resolve().parents[2]
 STROOP = "stroop-sequence:left_right"
 
 
-def test_smolvlm_on_all_four_benchmarks(vcb, shared, tmp_path):
+def test_a_model_on_all_four_benchmarks(vcb, tiny, shared, tmp_path):
     tasks = f"context-memory:building,chartqa-conflict:chart,arithmetic-degradation:svamp,{STROOP}"
-    options = [
-        "--processor-arg",
-        "do_image_splitting=false",
-        "--entities",
-        shared / "entities/starter/entities.csv",
-    ]
-    done = vcb("eval", "--model", SMOLVLM, "--tasks", tasks, "--limit", 1, "--out", tmp_path, *options)
+    options = ["--entities", shared / "entities/starter/entities.csv"]
+    done = vcb("eval", "--model", tiny(), "--tasks", tasks, "--limit", 1, "--out", tmp_path, *options)
     assert done.returncode == 0, done.stderr
     assert "Using the" in done.stderr
     for metric in ("parametric rate", "modality gap", "reallocation asymmetry", "conflict adaptation"):
@@ -44,7 +38,6 @@ def test_smolvlm_on_all_four_benchmarks(vcb, shared, tmp_path):
     assert package.score(tmp_path).get(
         "chartqa-conflict:chart", "reallocation_asymmetry"
     ).value == pytest.approx(by_hand)
-    assert len(json.loads((tmp_path / "run.json").read_text())["revision"]) == 40
 
 
 @pytest.mark.parametrize(

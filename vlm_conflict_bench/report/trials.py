@@ -98,21 +98,11 @@ def browser(
         if len(probed.records) > _PROBE_RECORDS:
             notes.append(f"Only the first {_PROBE_RECORDS:,} records of {probed.title} are here.")
         for record in probed.records[:_PROBE_RECORDS]:
-            own = by_id.get((record.task, record.item_id))
-            prompt, variant = (
-                own and _probed_prompt(own, probed, record),
-                f"{probed.name}: {record.condition['variant']}",
-            )
-            texts_of = (
-                record.task,
-                str(record.item_id),
-                variant,
-                *describe_probed(record),
-                record.response or "",
-            )
-            rows.append(
-                [*map(text, texts_of), int(record.cut_off), own and prompt and parts(prompt, own), None]
-            )
+            own = by_id.get((record.task, record.item_id)) or _Item(record.task, [], False)
+            prompt = _probed_prompt(own, probed, record)
+            names = (record.task, str(record.item_id), f"{probed.name}: {record.condition['variant']}")
+            shown = map(text, (*names, *describe_probed(record), record.response or ""))
+            rows.append([*shown, int(record.cut_off), parts(prompt, own) if prompt else None, None])
     packed = gzip.compress(json.dumps({"texts": list(texts), "trials": rows}).encode(), 6, mtime=0)
     return Browser(base64.b64encode(packed).decode(), list(pictures.values()), notes)
 
