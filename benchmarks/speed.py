@@ -118,31 +118,30 @@ def against_lmms_eval(engine: Any, requests: list[Generate], rounds: int) -> Non
     contenders["ours"] = lambda: [
         (reply.text or "").strip() for reply in map(dict(engine.run(requests)).get, requests)
     ]
-    print(
-        "\n| Round | Stimuli | lmms-eval (s) | Ours (s) | Ratio | Same replies |\n|---|---|---|---|---|---|"
-    )
+    print("\n| Round | lmms-eval (s) | Not model | Ours (s) | Not model | Ratio | Same replies |")
+    print("|---" * 7 + "|")
     for number in range(rounds):
-        results = {}
+        results, times = {}, {}
         for name in sorted(contenders, reverse=number % 2 == 1):
             engine.llm.reset_prefix_cache()
             engine.llm.reset_mm_cache()
             engine.llm.llm_engine.reset_encoder_cache()
             engine.queue.forget_pictures()
-            results[name] = timed(contenders[name])
+            with model_time(engine) as spent:
+                results[name] = _, seconds = timed(contenders[name])
+            times[name] = f"{seconds:.1f} | {1 - sum(spent) / seconds:.1%}"
         (theirs, slow), (ours, fast) = results["lmms-eval"], results["ours"]
         same = sum(a == b for a, b in zip(ours, theirs, strict=True))
-        print(
-            f"| {number + 1} | {len(ours)} | {slow:.1f} | {fast:.1f} | {slow / fast:.2f}× | {same}/{len(ours)} |",
-            flush=True,
-        )
+        cells = [number + 1, times["lmms-eval"], times["ours"], f"{slow / fast:.2f}×", f"{same}/{len(ours)}"]
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def main(
     model: Annotated[str, typer.Option()],
     dtype: str = "bfloat16",
     scale: Annotated[int, typer.Option(help="Multiplies the items. Take 8 or more on a GPU.")] = 1,
-    tasks: str = ",".join(ITEMS),
-    rounds: Annotated[int, typer.Option(help="Against lmms-eval, if it is installed.")] = 2,
+    tasks: Annotated[str, typer.Option(help="Against the loop. May be empty.")] = ",".join(ITEMS),
+    rounds: Annotated[int, typer.Option(help="Against lmms-eval, if it is installed.")] = 4,
     processor_arg: list[str] | None = None,
     vllm_arg: list[str] | None = None,
     base_url: Annotated[str | None, typer.Option(help="A freshly started `vllm serve` of the model.")] = None,
@@ -150,7 +149,7 @@ def main(
     """Time the transformers engine, the OpenAI engine if a server is given, and vLLM if it is installed."""
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # this process uses CUDA first
     shared = {"model": model, "dtype": dtype, "processor_args": assignments(processor_arg, "--processor-arg")}
-    work = {task: requests_of(task, ITEMS.get(task, 1) * scale) for task in tasks.split(",")}
+    work = {task: requests_of(task, ITEMS.get(task, 1) * scale) for task in tasks.split(",") if task}
     warm_up = requests_of("stroop-sequence:top_bottom", 1)[:1]
     device = (
         torch.cuda.get_device_name()

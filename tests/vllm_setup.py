@@ -1,7 +1,6 @@
 """Real vLLM for tests: on a GPU, or the CPU build that `.ci/run` makes."""
 
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -27,10 +26,9 @@ def serving(model, log, dtype="float32"):
         "--limit-mm-per-prompt",
         '{"image": 2, "video": 0}',
     ]
-    environment = {k: v for k, v in os.environ.items() if k != "VLLM_ENABLE_V1_MULTIPROCESSING"}
     command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model, *flags]
     with log.open("w") as output:
-        server = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
+        server = subprocess.Popen(command, stdout=output, stderr=output)
     try:
         for _ in range(600):
             assert server.poll() is None, log.read_text()[-3000:]

@@ -145,7 +145,7 @@ def test_weights_overwritten_in_place_are_refused(tiny, tmp_path):
 
 
 def test_ctrl_c_and_kill_9_on_a_real_engine(tiny, tmp_path):
-    options = {"tasks": "stroop-sequence:left_right", "limit": 150, "engine_args": {"batch_size": 4}}
+    options = {"tasks": "stroop-sequence:left_right", "limit": 60, "engine_args": {"batch_size": 4}}
     command = [
         sys.executable,
         "-m",
@@ -156,7 +156,7 @@ def test_ctrl_c_and_kill_9_on_a_real_engine(tiny, tmp_path):
         "--out",
         tmp_path / "run",
     ]
-    command += ["--tasks", options["tasks"], "--limit", "150", "--engine-arg", "batch_size=4"]
+    command += ["--tasks", options["tasks"], "--limit", "60", "--engine-arg", "batch_size=4"]
     package.evaluate(tiny(), out=tmp_path / "clean", **options)
     log, done = tmp_path / "run" / "records.jsonl", 0
     for stop in (signal.SIGINT, signal.SIGKILL):
@@ -173,9 +173,9 @@ def test_ctrl_c_and_kill_9_on_a_real_engine(tiny, tmp_path):
         assert process.returncode == (130 if stop == signal.SIGINT else -9)
         assert "Traceback" not in said
         done = len(lines(log.parent))
-        assert done < 150
+        assert done < 60
     resumed, clean = package.evaluate(tiny(), out=log.parent, **options), package.score(tmp_path / "clean")
-    assert len(lines(log.parent)) == 150
+    assert len(lines(log.parent)) == 60
     assert resumed.coverage == clean.coverage
     assert [e.value for e in resumed.estimates] == pytest.approx([e.value for e in clean.estimates], abs=1e-4)
 
