@@ -15,7 +15,7 @@ from vlm_conflict_bench.pictures import Picture
 from vlm_conflict_bench.requests import Generate, Request, Score
 from vlm_conflict_bench.rows import Row, fingerprint
 from vlm_conflict_bench.runs import TaskData
-from vlm_conflict_bench.tasks import SUITES, split
+from vlm_conflict_bench.tasks import SUITES, TOKEN_CAPS, split
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,11 @@ class Selection:
             raise VcbError(
                 f"There is no shard {self.shard[0]}/{self.shard[1]}: shards are numbered from 1 to N."
             )
+
+    @property
+    def token_cap(self) -> int | None:
+        """The suite's own limit on replies, if it has one."""
+        return TOKEN_CAPS.get(self.suite or "")
 
 
 @dataclass(frozen=True)
@@ -94,7 +99,8 @@ def make_plan(selection: Selection, **inputs: Any) -> Plan:
         rows = catalog.rows(task)
         limit = selection.limit or limits.get(task) or limits.get(split(task)[0])
         taken = sample(task, rows, limit)[number - 1 :: shards]
-        plans.append(TaskPlan(task, benchmark_for(task, selection.design), taken, selection.extra_tokens))
+        benchmark = benchmark_for(task, selection.design)
+        plans.append(TaskPlan(task, benchmark, taken, selection.extra_tokens, selection.token_cap))
         ids = [row.item_id for row in taken]
         datasets[task] = TaskData(fingerprint=fingerprint(rows), rows=len(rows), item_ids=ids)
     return Plan(selection, {name: _absolute(value) for name, value in inputs.items()}, plans, datasets, notes)

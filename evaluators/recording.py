@@ -77,6 +77,7 @@ def _manifest(plan: Plan, engine: Engine) -> Manifest:
             "temperature": info.temperature,
             "repetition_penalty": 1.0,
             "extra_tokens": selection.extra_tokens,
+            "token_cap": selection.token_cap,
         },
         limit=selection.limit,
         design=selection.design,

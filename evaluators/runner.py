@@ -13,12 +13,13 @@ from vlm_conflict_bench.rows import ItemId, Row
 
 @dataclass(frozen=True)
 class TaskPlan:
-    """The items that a run takes from one task. `extra_tokens` is added to every reply's limit."""
+    """The items that a run takes from one task. A reply's limit is at most `token_cap`, plus `extra_tokens`."""
 
     task: str
     benchmark: Benchmark[Any]
     rows: Sequence[Row]
     extra_tokens: int = 0
+    token_cap: int | None = None
 
     def possible_trials(self) -> Iterator[Trial]:
         """Every trial, supposing that the model passes every stage."""
@@ -29,12 +30,14 @@ class TaskPlan:
     def requests(self, trial: Trial, can_score: bool) -> list[Request]:
         """What an engine is asked for a trial."""
         return [
-            replace(request, max_tokens=request.max_tokens + self.extra_tokens)
-            if isinstance(request, Generate)
-            else request
+            self._limited(request) if isinstance(request, Generate) else request
             for request in trial.requests
             if can_score or isinstance(request, Generate)
         ]
+
+    def _limited(self, request: Generate) -> Generate:
+        capped = min(request.max_tokens, self.token_cap or request.max_tokens)
+        return replace(request, max_tokens=capped + self.extra_tokens)
 
 
 @dataclass

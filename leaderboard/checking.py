@@ -95,6 +95,7 @@ def why_apart(header: Header, task: str) -> list[str]:
         "a model in a local folder": header.in_folder,
         "no model revision": not (header.on_hub or header.in_folder or header.engine == "openai"),
         f"{decoding.extra_tokens:,} extra tokens": decoding.extra_tokens > 0,
+        f"replies capped at {decoding.token_cap} tokens": decoding.token_cap is not None,
         "decoding that is not greedy": (decoding.temperature, decoding.repetition_penalty) != (0, 1),
         "a custom chat template": bool(engine.get("custom_chat_template")),
         f"requests changed by {', '.join(fields)}": bool(fields),

@@ -65,6 +65,7 @@ class Decoding(_Finite):
     temperature: float | None
     repetition_penalty: float
     extra_tokens: NonNegativeInt
+    token_cap: PositiveInt | None = None
 
 
 class Header(Frozen):

@@ -154,7 +154,8 @@ def _requests(
     }
     turns = ([row for row in rows if stages[row.item_id] == n] for n in sorted(set(stages.values()))[::-1])
     taken = interleaved(*turns)[:items]
-    plan = TaskPlan(task, benchmark_for(task, header.design), taken, header.decoding.extra_tokens)
+    limits = header.decoding.extra_tokens, header.decoding.token_cap
+    plan = TaskPlan(task, benchmark_for(task, header.design), taken, *limits)
     for row in taken:
         for trial, record in replay(header, task, plan.benchmark, row, lines[row.item_id]):
             yield from ((request, record) for request in plan.requests(trial, header.can_score))

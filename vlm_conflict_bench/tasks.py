@@ -20,9 +20,11 @@ SUITES: dict[str, dict[str, int | None]] = {
         "context-memory:flag": 16,
         "chartqa-conflict:generated": 2,
         "arithmetic-degradation:generated": 2,
-        "stroop-sequence": 8,
+        "stroop-sequence": 6,
     },
 }
+TOKEN_CAPS = {"quick": 192}
+"""A suite's own limit on replies. A small model's loops to 1,024 tokens would take longer than all the rest."""
 
 
 def split(task: str) -> tuple[str, str]:

@@ -242,6 +242,7 @@ API = {"engine": "openai", "revision": None, "dtype": None}
         ({"engine_settings": {"hf_overrides": "withheld"}}, "withheld settings (hf_overrides)"),
         ({"engine_settings": {"custom_chat_template": True}}, "a custom chat template"),
         ({"decoding": GREEDY | {"extra_tokens": 8}}, "8 extra tokens"),
+        ({"decoding": GREEDY | {"token_cap": 50}}, "replies capped at 50 tokens"),
         ({"decoding": GREEDY | {"temperature": None}}, "decoding that is not greedy"),
         ({"revision": None}, "no model revision"),
     ],

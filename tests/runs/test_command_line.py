@@ -52,6 +52,20 @@ def test_these_do_not_import_torch(scripted, vcb, tmp_path, arguments):
     assert not imported & {"torch", "transformers"}
 
 
+@pytest.mark.parametrize(
+    ("options", "cap", "longest"),
+    [
+        ({"tasks": None, "suite": "quick"}, 192, 192),
+        ({"tasks": None, "suite": "quick", "extra_tokens": 900}, 192, 1092),
+        ({"tasks": "arithmetic-degradation:generated"}, None, 1024),
+    ],
+)
+def test_only_the_quick_suite_caps_replies_and_it_says_so(scripted, tmp_path, options, cap, longest):
+    scripted(tmp_path, limit=1, **options)
+    assert max(getattr(request, "max_tokens", 0) for request in scripted.engine.asked) == longest
+    assert json.loads((tmp_path / "run.json").read_text())["decoding"]["token_cap"] == cap
+
+
 def test_a_dry_run_counts_what_a_run_asks(scripted, vcb, tmp_path):
     scripted(tmp_path / "run", tasks="stroop-sequence", limit=9)
     asked = scripted.engine.asked
