@@ -151,12 +151,13 @@ def _smol(config_class, processor_class, images_class, *video):
     tokens = tokenizer(*tiles, **named, video_token="<video>")
     config = config_class(
         text_config=text_config(model_type="llama"),
-        vision_config=vision_config(image_size=32, patch_size=8),
+        # transformers 5.20 needs the patch size to divide a tile's number of tokens, as in SmolVLM-256M.
+        vision_config=vision_config(image_size=16, patch_size=4),
         image_token_id=tokens.convert_tokens_to_ids("<image>"),
         scale_factor=2,
         pad_token_id=0,
     )
-    images = images_class(size={"longest_edge": 64}, max_image_size={"longest_edge": 32})
+    images = images_class(size={"longest_edge": 32}, max_image_size={"longest_edge": 16})
     return config, processor_class(images, tokens, *video, image_seq_len=4, chat_template=template("<image>"))
 
 
