@@ -11,6 +11,7 @@ from vlm_conflict_bench.evaluators.transformers_engine.attention import Replies,
 from vlm_conflict_bench.evaluators.transformers_engine.embedding import Embedder, UnsupportedError
 from vlm_conflict_bench.evaluators.transformers_engine.growing import Growing, guess
 from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job, Outcome
+from vlm_conflict_bench.evaluators.transformers_engine.kernels import inference
 from vlm_conflict_bench.evaluators.transformers_engine.tree import Tree, join_positions
 
 _LOGIT_ROWS = 256
@@ -31,7 +32,7 @@ class FastPath:
         if others := layer_types - {"full_attention", "sliding_attention"}:
             raise UnsupportedError(f"it has {min(others)} layers")
 
-    @torch.inference_mode()
+    @inference()
     def run(self, jobs: Sequence[Job]) -> list[Outcome]:
         """An outcome for each job."""
         outcomes = [Outcome() for _ in jobs]

@@ -9,6 +9,7 @@ import transformers
 
 from vlm_conflict_bench.evaluators.tokens import Branch
 from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job, Outcome, Stem
+from vlm_conflict_bench.evaluators.transformers_engine.kernels import inference
 
 
 def on_device(model: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -27,7 +28,7 @@ class PlainPath:
             do_sample=False, eos_token_id=list(stop_ids) or None, pad_token_id=next(iter(stop_ids), None)
         )
 
-    @torch.inference_mode()
+    @inference()
     def run(self, jobs: Sequence[Job]) -> list[Outcome]:
         """An outcome for each job."""
         outcomes = []
@@ -42,7 +43,7 @@ class PlainPath:
             outcomes.append(outcome)
         return outcomes
 
-    @torch.inference_mode()
+    @inference()
     def logprobs(self, stem: Stem, branch: Branch) -> list[float]:
         """The log probability of each of the branch's scored tokens."""
         ids = torch.tensor([branch.after(stem.ids)])

@@ -153,6 +153,19 @@ def test_a_picture_is_encoded_once_and_a_shared_prefix_computed_once(family, tin
     assert len(encoded) == 2
 
 
+@pytest.mark.parametrize("fast", [True, False])
+def test_cudnn_neither_rounds_nor_attends_and_the_callers_settings_come_back(tiny, fast):
+    def settings():
+        return torch.backends.cudnn.conv.fp32_precision, torch.backends.cuda.cudnn_sdp_enabled()
+
+    engine, seen = started(tiny(), fast=fast), set()
+    for module in (engine.model.base_model.vision_tower, engine.model.get_decoder()):
+        module.register_forward_hook(lambda *_: seen.add(settings()))
+    for _ in engine.run(requests()[:3]):
+        assert settings() == ("tf32", True)
+    assert seen == {("ieee", False)}
+
+
 @pytest.mark.parametrize(
     ("model_type", "text", "cause"),
     [

@@ -155,8 +155,9 @@ def test_masked_weights_are_exactly_zero_and_nothing_else_is_masked(model, monke
     spans = Spans(spans.target, [*spans.context, start - 1])
 
     def attend(query, key, value, mask, scale):
-        found.append((query @ key.mT * scale + mask).softmax(-1))
-        return found[-1] @ value
+        weights = (query @ key.mT * scale + mask).softmax(-1)
+        found.append(weights.cpu())
+        return weights @ value
 
     monkeypatch.setattr(passes, "scaled_dot_product_attention", attend)
     model.sweeper.run(job, spans, [edits.masked(1)])
@@ -183,14 +184,26 @@ def test_interventions_that_are_empty_change_nothing(llava):
         assert_same(llava, job, outcome, [], tokens=3)
 
 
+def test_a_picture_is_encoded_in_full_float32_by_sweeps_and_traces(llava):
+    job, spans = case(llava)
+    seen, model = [], llava.engine.model
+    with model.base_model.vision_tower.register_forward_hook(
+        lambda *_: seen.append(torch.backends.cudnn.conv.fp32_precision)
+    ):
+        Sweeper(model, [], 2048).run(job, spans, [{}])
+        Sweeper(model, [], 2048).trace(job, [5], ["output"])
+    assert seen == ["ieee", "ieee"]
+
+
 def test_no_hook_outlives_an_error(llava):
     job, spans = case(llava)
     llava.sweeper.run(job, spans, [{}])
     before, attention = hooks_on(llava), llava.engine.model.get_decoder().config._attn_implementation
     with pytest.raises(ZeroDivisionError):
         llava.sweeper.run(job, spans, [{1: Edit(mlp=lambda *_: 1 / 0)}])
-    with pytest.raises(IndexError):
-        llava.sweeper.trace(job, [-10_000, 5], ["mlp_input"])
+    last = llava.engine.model.get_decoder().layers[-1]
+    with last.register_forward_pre_hook(lambda *_: 1 / 0), pytest.raises(ZeroDivisionError):
+        llava.sweeper.trace(job, [5], ["mlp_input"])
     assert hooks_on(llava) == before
     assert llava.engine.model.get_decoder().config._attn_implementation == attention
 

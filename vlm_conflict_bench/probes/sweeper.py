@@ -13,6 +13,7 @@ from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.transformers_engine.attention import Replies, run_decoder
 from vlm_conflict_bench.evaluators.transformers_engine.embedding import Embedder
 from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job, Outcome
+from vlm_conflict_bench.evaluators.transformers_engine.kernels import inference
 from vlm_conflict_bench.evaluators.transformers_engine.tree import Tree
 from vlm_conflict_bench.probes.edits import Spans, Variant
 from vlm_conflict_bench.probes.families import parts_of
@@ -50,7 +51,7 @@ class Sweeper:
         self.embedder = Embedder(model, capacity=4)
         self.layers = len(self._layers)
 
-    @torch.inference_mode()
+    @inference()
     def run(self, job: Job, spans: Spans, variants: Sequence[Variant], max_tokens: int = 0) -> list[Outcome]:
         """For each variant, the log probabilities of the job's candidates and up to `max_tokens` greedy tokens."""
         packed, prefix = self._pack(job), Keys()
@@ -70,7 +71,7 @@ class Sweeper:
                 self.tokens = length * (len(batch) // 2)
         return outcomes
 
-    @torch.inference_mode()
+    @inference()
     def trace(self, job: Job, positions: Sequence[int], sites: Sequence[Site]) -> dict[Site, list[Tensor]]:
         """What each layer holds at these positions in the clean run: [positions, width], on the CPU."""
         found: dict[Site, list[Tensor]] = {site: [] for site in sites}
