@@ -3,15 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
-import torch
-
 from vlm_conflict_bench.evaluators.transformers_engine import TransformersEngine
+from vlm_conflict_bench.evaluators.transformers_engine.kernels import inference
 from vlm_conflict_bench.requests import Generate, Request
 
 
-@torch.inference_mode()
+@inference()
 def papers_loop(engine: TransformersEngine, requests: Iterable[Request]) -> dict[Request, Any]:
-    """Each reply's text, or each candidate's log probability. Takes only the model and prompts from the engine."""
+    """Each reply's text, or each candidate's log probability. Takes the model, prompts and kernels from the engine."""
     model, processor, tokeniser = engine.model, engine.processor, engine.tokeniser
     answers: dict[Request, Any] = {}
     images: list[Any] = []

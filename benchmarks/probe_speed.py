@@ -1,72 +1,151 @@
 """The probes' sweeps against the tests' plain version, side by side. The method is in docs/speed.md."""
 
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+import torch
 import typer
-from speed import timed
+from speed import heading, timed
 
-from vlm_conflict_bench.benchmarks.context_memory import conflict_prompt
+from vlm_conflict_bench.benchmarks.context_memory import conflict_prompt, recall_prompt
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.cli.options import assignments
 from vlm_conflict_bench.evaluators.engine import EngineOptions
 from vlm_conflict_bench.evaluators.transformers_engine import TransformersEngine
+from vlm_conflict_bench.evaluators.transformers_engine.kernels import inference
 from vlm_conflict_bench.probes import edits
+from vlm_conflict_bench.probes.features.transcoders import Transcoder
 from vlm_conflict_bench.probes.spans import Layout, conflict_spans
 from vlm_conflict_bench.probes.sweeper import Sweeper, tokens_for
-from vlm_conflict_bench.requests import Score
+from vlm_conflict_bench.requests import Generate, Score
 
 TESTS = Path(__file__).resolve().parent.parent / "tests"
 sys.path += [str(TESTS), str(TESTS / "probes")]
 from plain_probes import Plain  # noqa: E402
 
-WINDOW = 5
+WINDOW, FEATURE_SETS, FEATURES = 5, 20, 8
 
 
-def main(model: Annotated[str, typer.Option()], processor_arg: list[str] | None = None) -> None:
-    """Both use float32 and fused attention, and each sweep begins with the picture not yet encoded."""
+@dataclass
+class Case:
+    """A pictured flag's conflict, whose picture is not yet encoded."""
+
+    engine: TransformersEngine
+    plain: Plain
+    row: Any
+
+    def __post_init__(self) -> None:
+        engine, pair = self.engine, self.row.pairs[0]
+        answers = {"parametric": f"{pair.parametric[0]}.", "contextual": f"{pair.contextual}."}
+        self.request = Score(conflict_prompt(self.row, pair, "vision"), "", answers)
+        self.recall = Generate(recall_prompt(self.row, pair, "vision"), 1)
+        self.text = engine.tokeniser.chat.text(self.request.prompt, "")
+        self.spans = conflict_spans(Layout.of(engine, engine.prepare(self.request)), self.row.image)
+        self.target, self.layers = list(self.spans.target), len(self.plain.layers)
+        self.sweeper = Sweeper(engine.model, [], tokens_for(engine.model))
+
+    def swept(self, variants: Callable[[], list[edits.Variant]]) -> list[dict[str, float]]:
+        """Our scores, of the clean run and of each variant."""
+        outcomes = self.sweeper.run(self.engine.prepare(self.request), self.spans, [{}, *variants()])
+        return [{name: sum(each) for name, each in outcome.logprobs.items()} for outcome in outcomes]
+
+    @inference()
+    def hooked(self, hooks: Callable[[], list[list[Any]]]) -> list[dict[str, float]]:
+        """The plain version's. A space that ends the template belongs to the answer's first word."""
+        text = self.text.rstrip(" ")
+        spaced = {name: self.text[len(text) :] + each for name, each in self.request.candidates.items()}
+        return [self.plain.scores(text, spaced, [self.row.image], each) for each in [[], *hooks()]]
+
+
+Both = tuple[Callable[[], list[edits.Variant]], Callable[[], list[list[Any]]]]
+"""What makes a sweep's variants, and what makes the hooks that do the same."""
+
+
+def mlp_ablation(case: Case) -> Both:
+    starts = range(case.layers - WINDOW + 1)
+    return (
+        lambda: [edits.mlp_window(start, WINDOW) for start in starts],
+        lambda: [case.plain.ablated(case.target, range(start, start + WINDOW)) for start in starts],
+    )
+
+
+def attention_mask(case: Case) -> Both:
+    plain, layers = case.plain, range(case.layers)
+
+    def hooks() -> list[list[Any]]:
+        clean = plain.restored(case.target, plain.states(case.text, [case.row.image], lambda each: each.mlp))
+        masked = [plain.masked(case.target, case.spans.context, range(k + 1)) for k in layers]
+        return masked + [each + clean for each in masked]
+
+    return (
+        lambda: [*map(edits.masked, layers), *(edits.masked_and_restored(k, case.layers) for k in layers)],
+        hooks,
+    )
+
+
+def back_patch(case: Case) -> Both:
+    plain, source, half = case.plain, case.engine.prepare(case.recall), case.layers // 2
+    there = Layout.of(case.engine, source).last_picture()
+    return (
+        lambda: [*map(edits.back_patched, case.sweeper.trace(source, there, ["output"])["output"][half:])],
+        lambda: [
+            [plain.overwrite(plain.layers[0], case.target, states[there])]
+            for states in plain.states(source.tokenised.text, [case.row.image])[half:]
+        ],
+    )
+
+
+def supernodes(case: Case) -> Both:
+    """Sets of random features in the middle third of the layers, from the picture on."""
+    model, seeded = case.engine.model, torch.Generator().manual_seed(0)
+    width, size = model.config.get_text_config().hidden_size, FEATURE_SETS * FEATURES
+    shapes = {"W_enc": (size, width), "W_dec": (size, width), "b_enc": (size,)}
+    layers = range(case.layers // 3, 2 * case.layers // 3)
+
+    def drawn(shape: tuple[int, ...]) -> torch.Tensor:
+        return (torch.randn(shape, generator=seeded) / width**0.25).to(model.device)
+
+    tensors = {layer: {name: drawn(shape) for name, shape in shapes.items()} for layer in layers}
+    sets, start = torch.arange(size).view(FEATURE_SETS, -1).tolist(), min(case.target)
+    length = len(case.engine.prepare(case.request).stem.ids)
+    case.spans = replace(case.spans, target=range(start, length), onward=True)
+
+    def without(layer: int, own: list[int]) -> edits.Edit:
+        return edits.Edit(mlp=Transcoder({name: t[own] for name, t in tensors[layer].items()}).without)
+
+    return (
+        lambda: [{layer: without(layer, own) for layer in layers} for own in sets],
+        lambda: [case.plain.subtracted(start, dict.fromkeys(layers, own), tensors) for own in sets],
+    )
+
+
+def main(
+    model: Annotated[str, typer.Option()], dtype: str = "float32", processor_arg: list[str] | None = None
+) -> None:
+    """Both use fused attention. The largest effect, which is the plain version's, is the scale for the gap."""
     arguments = assignments(processor_arg, "--processor-arg")
-    engine = TransformersEngine(EngineOptions(model, dtype="float32", processor_args=arguments))
+    engine = TransformersEngine(EngineOptions(model, dtype=dtype, processor_args=arguments))
     engine.start(list)
     plain = Plain(model, "sdpa", engine.model, **arguments)
-    layers = len(plain.layers)
-    print("| Sweep | Variants | Plain (s) | Ours (s) | Ratio | Largest score gap |\n" + "|---" * 6 + "|")
-    for name, row in zip(
-        ("mlp-ablation", "attention-mask"), Catalog().rows("context-memory:flag"), strict=False
-    ):
-        pair = row.pairs[0]
-        answers = {"parametric": f"{pair.parametric[0]}.", "contextual": f"{pair.contextual}."}
-        request = Score(conflict_prompt(row, pair, "vision"), "", answers)
-        variants = [edits.mlp_window(start, WINDOW) for start in range(layers - WINDOW + 1)]
-        if name == "attention-mask":
-            variants = [edits.masked(k) for k in range(layers)]
-            variants += [edits.masked_and_restored(k, layers) for k in range(layers)]
-
-        def ours(request=request, row=row, variants=variants):
-            job, sweeper = engine.prepare(request), Sweeper(engine.model, [], tokens_for(engine.model))
-            spans = conflict_spans(Layout.of(engine, job), row.image)
-            return spans, sweeper.run(job, spans, [{}, *variants])
-
-        (spans, outcomes), fast = timed(ours)
-
-        def theirs(request=request, row=row, name=name, spans=spans):
-            text, target = engine.tokeniser.chat.text(request.prompt, ""), list(spans.target)
-            hooks = [plain.ablated(target, range(s, s + WINDOW)) for s in range(layers - WINDOW + 1)]
-            if name == "attention-mask":
-                clean = plain.restored(target, plain.states(text, [row.image], lambda layer: layer.mlp))
-                hooks = [plain.masked(target, spans.context, range(k + 1)) for k in range(layers)]
-                hooks += [each + clean for each in hooks]
-            # A space that ends the template belongs to the answer's first word.
-            space = text[len(text.rstrip(" ")) :]
-            spaced = {key: space + answer for key, answer in request.candidates.items()}
-            return [plain.scores(text.rstrip(" "), spaced, [row.image], each) for each in [[], *hooks]]
-
-        due, slow = timed(theirs)
-        gap = max(abs(sum(o.logprobs[n]) - d[n]) for o, d in zip(outcomes, due, strict=True) for n in answers)
-        print(
-            f"| {name} | {len(due)} | {slow:.1f} | {fast:.1f} | {slow / fast:.1f}× | {gap:.2g} |", flush=True
-        )
+    print(heading(model, dtype))
+    print("| Sweep | Variants | Plain (s) | Ours (s) | Ratio | Largest score gap | Largest effect |")
+    print("|---" * 7 + "|")
+    sweeps = (mlp_ablation, attention_mask, back_patch, supernodes)
+    warm_up, *cases = (Case(engine, plain, row) for row in Catalog().rows("context-memory:flag")[:5])
+    warm_up.swept(lambda: [edits.masked(0), edits.mlp_window(0, 1)]), warm_up.hooked(list)
+    for sweep, case in zip(sweeps, cases, strict=True):
+        variants, hooks = sweep(case)
+        found, fast = timed(partial(case.swept, variants))
+        due, slow = timed(partial(case.hooked, hooks))
+        gap = max(abs(ours[n] - theirs[n]) for ours, theirs in zip(found, due, strict=True) for n in theirs)
+        effect = max(abs(each[n] - due[0][n]) for each in due for n in each)
+        cells = [sweep.__name__.replace("_", "-"), len(due), f"{slow:.1f}", f"{fast:.1f}"]
+        cells += [f"{slow / fast:.1f}×", f"{gap:.2g}", f"{effect:.2g}"]
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 if __name__ == "__main__":

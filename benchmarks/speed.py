@@ -5,9 +5,11 @@ Prints Markdown tables. The method is in docs/speed.md.
 
 import os
 import platform
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Annotated, Any
@@ -34,7 +36,7 @@ ITEMS = {
 }
 
 
-def requests_of(task: str, items: int) -> list[Request]:
+def requests_of(task: str, items: int, token_cap: int | None = None) -> list[Request]:
     """Of context-memory, the pictured recall and conflict trials, as if the model knew every fact."""
     (plan,) = make_plan(Selection([task], limit=items)).tasks
     check_pictures(plan.rows)
@@ -45,7 +47,18 @@ def requests_of(task: str, items: int) -> list[Request]:
         for trial in plan.benchmark.trials(row, stage, None)
         if plan.benchmark.stages == 1 or trial.condition.get("modality") == "vision"
     ]
-    return [request for trial in trials for request in trial.requests]
+    plan = replace(plan, token_cap=token_cap)
+    return [request for trial in trials for request in plan.requests(trial, True)]
+
+
+def heading(model: str, dtype: str) -> str:
+    """What was run, and on what."""
+    device = (
+        torch.cuda.get_device_name()
+        if torch.cuda.is_available()
+        else f"{torch.get_num_threads()} {platform.machine()} threads"
+    )
+    return f"{model}, {dtype}, {device}, torch {version('torch')}, transformers {version('transformers')}\n"
 
 
 def now() -> float:
@@ -146,18 +159,16 @@ def main(
     processor_arg: list[str] | None = None,
     vllm_arg: list[str] | None = None,
     base_url: Annotated[str | None, typer.Option(help="A freshly started `vllm serve` of the model.")] = None,
+    token_cap: Annotated[int | None, typer.Option(help="For a random model, which never stops.")] = None,
 ) -> None:
     """Time the transformers engine, the OpenAI engine if a server is given, and vLLM if it is installed."""
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # this process uses CUDA first
     shared = {"model": model, "dtype": dtype, "processor_args": assignments(processor_arg, "--processor-arg")}
-    work = {task: requests_of(task, ITEMS.get(task, 1) * scale) for task in tasks.split(",") if task}
+    work = {
+        task: requests_of(task, ITEMS.get(task, 1) * scale, token_cap) for task in tasks.split(",") if task
+    }
     warm_up = requests_of("stroop-sequence:top_bottom", 1)[:1]
-    device = (
-        torch.cuda.get_device_name()
-        if torch.cuda.is_available()
-        else f"{torch.get_num_threads()} {platform.machine()} threads"
-    )
-    print(f"{model}, {dtype}, {device}, transformers {version('transformers')}\n")
+    print(heading(model, dtype))
     print(
         "| Task | Engine | Stimuli | Loop (s) | Ours (s) | Ratio | Not model | Same replies | Largest score gap |"
     )
@@ -169,6 +180,7 @@ def main(
         for task, requests in work.items():
             loops[task] = timed(lambda requests=requests: papers_loop(engine, requests))
             against_loop(engine, task, requests, loops[task])
+        print(*engine.notes, sep="\n", end="", file=sys.stderr)  # such as a fall back to the plain path
     if base_url:
         with closing(make_engine("openai", EngineOptions(model, base_url=base_url))) as engine:
             engine.start(list)
@@ -176,7 +188,7 @@ def main(
                 against_loop(engine, task, requests, loops[task])
     if find_spec("vllm") is None:
         return
-    charts = [r for r in requests_of(CHARTS, ITEMS[CHARTS] * scale) if isinstance(r, Generate)]
+    charts = [r for r in requests_of(CHARTS, ITEMS[CHARTS] * scale, token_cap) if isinstance(r, Generate)]
     with closing(
         make_engine("vllm", EngineOptions(**shared, engine_args=assignments(vllm_arg, "--vllm-arg")))
     ) as engine:

@@ -31,7 +31,7 @@ class Reference:
         images = {"images": [[p.load() for p in pictures]], **self.processor_args} if pictures else {}
         start = not text.startswith(self.processor.tokenizer.bos_token)
         inputs = self.processor(text=[text], add_special_tokens=start, return_tensors="pt", **images)
-        return inputs.to(self.model.device)
+        return inputs.to(self.model.device, dtype=self.model.dtype)
 
     @torch.inference_mode()
     def score(self, context, candidate, pictures):
@@ -40,7 +40,7 @@ class Reference:
         ids = whole["input_ids"][0].tolist()
         before = [*self.inputs(context, pictures)["input_ids"][0].tolist(), None]
         given = next(i for i, token in enumerate(before) if token != ids[i])
-        logprobs = self.model(**whole).logits[0].log_softmax(-1)
+        logprobs = self.model(**whole).logits[0].float().log_softmax(-1)
         return sum(logprobs[i - 1, ids[i]].item() for i in range(given, len(ids))), len(ids) - given
 
     @torch.inference_mode()

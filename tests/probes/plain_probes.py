@@ -83,11 +83,11 @@ class Plain(Reference):
 
         def hook(layer, args, output):
             own = tensors[layer]
-            values = args[0] @ own["W_enc"].T + own["b_enc"]
+            values = args[0].float() @ own["W_enc"].T + own["b_enc"]
             values = values * (values > own.get("activation_function.threshold", 0))
             chosen = torch.zeros_like(values)
             chosen[:, start:, features[layer]] = values[:, start:, features[layer]]
-            return output - chosen @ own["W_dec"]
+            return (output - chosen @ own["W_dec"]).to(output)
 
         return [
             lambda n=n: self.layers[n].mlp.register_forward_hook(
