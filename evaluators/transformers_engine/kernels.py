@@ -13,7 +13,7 @@ def inference() -> Iterator[None]:
     Its float32 convolutions round to TF32, which moves a pictured prompt's scores by more than float32's
     tolerance. Its attention builds a plan for each new shape, and nearly every pass here has one.
     """
-    cuda, convolutions = torch.backends.cuda, torch.backends.cudnn.conv
+    cuda, convolutions = torch.backends.cuda, torch.backends.cudnn.conv  # type: ignore[attr-defined]
     precision, attention = convolutions.fp32_precision, cuda.cudnn_sdp_enabled()
     convolutions.fp32_precision = "ieee"
     cuda.enable_cudnn_sdp(False)
