@@ -1,0 +1,27 @@
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.txt"))
+
+
+@pytest.fixture(scope="session", params=RELEASES, ids=lambda path: path.name)
+def release(request):
+    """The folder of what was recorded of one release."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def unpacked(release, tmp_path_factory):
+    with tarfile.open(release / "stored.tar.xz") as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp(release.name), filter="data")
+    return folder
+
+
+@pytest.fixture
+def stored(unpacked, tmp_path, monkeypatch):
+    """A fresh copy of what the release stored, as the working folder."""
+    monkeypatch.chdir(shutil.copytree(unpacked, tmp_path / "stored"))
+    return Path.cwd()

@@ -1,0 +1,128 @@
+"""What a release stored opens whole, and gives the same numbers. `store.py` made these files with that release."""
+
+import json
+from pathlib import Path
+
+import datasets
+import pytest
+import store
+
+import vlm_conflict_bench as vcb
+from vlm_conflict_bench.builders.catalog import Catalog
+from vlm_conflict_bench.builders.folder import DatasetFolder
+from vlm_conflict_bench.builders.harvest.lock import read_lock
+from vlm_conflict_bench.builders.validation import validate
+from vlm_conflict_bench.leaderboard import register
+from vlm_conflict_bench.leaderboard.checking import check_all
+from vlm_conflict_bench.results import Results
+from vlm_conflict_bench.rows import fingerprint
+
+
+def read(path):
+    return json.loads(Path(path).read_bytes())
+
+
+def lines(path):
+    return Path(path).read_text().splitlines()
+
+
+def assert_holds(now, then):
+    """All that was stored is still there, in its order and to the last digits. There may be further fields."""
+    if isinstance(then, dict):
+        for name, value in then.items():
+            assert_holds(now[name], value)
+    elif isinstance(then, list):
+        for each, value in zip(now, then, strict=True):
+            assert_holds(each, value)
+    else:
+        assert now == (pytest.approx(then, rel=1e-6, abs=1e-9) if isinstance(then, float) else then)
+
+
+def test_a_run_with_controls_variants_a_judge_and_probes_gives_its_results(stored):
+    then = read("run/results.json")
+    assert then["judge"]["decided"] > 0
+    assert {"probe", "variant", "image_source"} <= {key for e in then["estimates"] for key in e["slice"]}
+    assert len(Results.model_validate(then).estimates) == len(then["estimates"])
+    vcb.score("run")
+    assert_holds(read("run/results.json"), then)
+
+
+def test_that_run_is_reported_compared_and_submitted_as_it_was(stored, capsys):
+    page = vcb.write_report("run", pictures_mb=0.1).read_text()
+    assert all(words in page for words in ("mlp-ablation", "supernodes", "Judge and rules"))
+    assert "are not shown" not in page
+    assert_holds(vcb.compare("run", "half-finished").model_dump(mode="json"), read("comparison.json"))
+    assert store.command("submit run --to again") == 0
+    (entry,) = Path("entries").iterdir()
+    assert_holds(read(Path("again", entry.name, "entry.json")), read(entry / "entry.json"))
+
+
+@pytest.mark.parametrize("name", store.HALVES)
+def test_a_half_finished_run_resumes_under_its_old_command(stored, name):
+    *kept, torn = lines(f"{name}/records.jsonl")
+    with store.engines() as made:
+        assert store.command(store.HALVES[name]) == 0
+    now, unbroken = (
+        [json.loads(line) for line in lines(f"{run}/records.jsonl")] for run in (name, f"{name}-finished")
+    )
+    assert_holds(
+        *(
+            sorted(each, key=lambda r: str([r["task"], r["item_id"], r["condition"]]))
+            for each in (now, unbroken)
+        )
+    )
+    assert_holds(read(f"{name}/results.json"), read(f"{name}-finished/results.json"))
+    assert lines(f"{name}/set-aside.jsonl") == [torn]
+    missing = [record for record in unbroken if record not in map(json.loads, kept)]
+    assert len(made[0].asked) == sum(1 + bool(record["candidates"]) for record in missing) < 2 * len(unbroken)
+
+
+@pytest.mark.parametrize("dataset", ["context-memory", "stroop-sequence"])
+def test_a_built_folder_opens_and_can_be_run_and_added_to(stored, dataset):
+    place = stored / "built" / dataset
+    folder, index = DatasetFolder(place), read(place / "vcb.json")
+    validate(folder, public=True)
+    for config, entry in index["configs"].items():
+        assert fingerprint(Catalog(data=[place]).rows(f"{dataset}:{config}")) == entry["fingerprint"]
+        assert len(datasets.load_dataset(str(place), config, split="test", cache_dir="hf")) == entry["rows"]
+    config = next(iter(index["configs"]))
+    assert store.command(f"build {dataset}:{config} --limit 1 --out {place}") == 0
+    assert_holds(
+        read(place / "vcb.json")["configs"][config]["fingerprint"], index["configs"][config]["fingerprint"]
+    )
+    assert read(place / "vcb.json")["configs"].keys() == index["configs"].keys()
+
+
+def test_a_lock_is_read_whole(stored):
+    path = Path("built/context-memory/locks/building.jsonl")
+    assert_holds(
+        [entity.model_dump(mode="json") for entity in read_lock(path)], list(map(json.loads, lines(path)))
+    )
+
+
+def test_a_register_is_read_whole_and_its_data_keeps_its_version(stored, monkeypatch):
+    then = read("register/datasets.json")
+    monkeypatch.setenv("VCB_REGISTER", "register")
+    assert store.command("register stroop-sequence") == 0
+    assert_holds([entry.model_dump() for entry in register.versions()], then)
+
+
+def test_an_entry_passes_the_check_and_makes_a_site(stored):
+    (entry,) = check_all(Path("entries"))
+    assert entry.header.name == entry.name
+    assert_holds(entry.scores.claims().model_dump(mode="json"), read(f"entries/{entry.name}/results.json"))
+    assert store.command("leaderboard build entries --out site") == 0
+    assert entry.name in Path("site/leaderboard.json").read_text()
+
+
+@pytest.mark.parametrize("downloaded", [False, True])
+def test_the_datasets_keep_their_fingerprints(unpacked, downloaded, request):
+    if downloaded:
+        request.getfixturevalue("shared")
+    then = {
+        task: mark
+        for task, mark in read(unpacked / "fingerprints.json").items()
+        if task.endswith((":chart", ":table", ":gsm8k", ":svamp")) == downloaded
+    }
+    assert len(then) >= 4
+    assert {task: fingerprint(Catalog().rows(task)) for task in then} == then
