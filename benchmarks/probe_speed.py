@@ -11,15 +11,15 @@ import torch
 import typer
 from speed import heading, timed
 
-from vlm_conflict_bench.benchmarks.context_memory import conflict_prompt, recall_prompt
+from vlm_conflict_bench.benchmarks.context_memory.trials import conflict_prompt, recall_prompt
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.cli.options import assignments
 from vlm_conflict_bench.evaluators.engine import EngineOptions
 from vlm_conflict_bench.evaluators.transformers_engine import TransformersEngine
 from vlm_conflict_bench.evaluators.transformers_engine.kernels import inference
 from vlm_conflict_bench.probes import edits
-from vlm_conflict_bench.probes.features.transcoders import Transcoder
 from vlm_conflict_bench.probes.spans import Layout, conflict_spans
+from vlm_conflict_bench.probes.supernode_search.transcoders import Transcoder
 from vlm_conflict_bench.probes.sweeper import Sweeper, tokens_for
 from vlm_conflict_bench.requests import Generate, Score
 

@@ -3,19 +3,22 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from vlm_conflict_bench.benchmarks import sample
-from vlm_conflict_bench.builders.catalog import HARVESTED, PINNED, Catalog, harvested_rows
+from vlm_conflict_bench._plugin_errors import naming_broken_plugins
+from vlm_conflict_bench.api import sample, spec_for, split
+from vlm_conflict_bench.api.tasks import expand
+from vlm_conflict_bench.builders.catalog import Catalog
+from vlm_conflict_bench.builders.context_memory.harvest import PAPER_SIZES
+from vlm_conflict_bench.builders.context_memory.harvest.harvesting import harvest, restore
+from vlm_conflict_bench.builders.context_memory.harvest.lock import Locked, read_lock, table_of
+from vlm_conflict_bench.builders.context_memory.sources import HARVESTED, harvested_rows
 from vlm_conflict_bench.builders.folder import ConfigEntry
-from vlm_conflict_bench.builders.harvest import PAPER_SIZES
-from vlm_conflict_bench.builders.harvest.harvesting import harvest, restore
-from vlm_conflict_bench.builders.harvest.lock import Locked, read_lock, table_of
 from vlm_conflict_bench.builders.writing import claimed, index_for, write_config
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.progress import Bars
 from vlm_conflict_bench.rows import check_pictures
-from vlm_conflict_bench.tasks import expand, split
 
 
+@naming_broken_plugins()
 def build(
     name: str,
     out: str | Path,
@@ -102,6 +105,6 @@ def _origin(task: str, catalog: Catalog, seed: int) -> str:
         return "the builder's own entity table"
     if task in HARVESTED:
         return f"Wikidata and Commons, {read_lock(table_of(HARVESTED[task]))[0].harvested}"
-    if split(task)[1] == "generated":
-        return f"seed {seed}"
-    return "pinned upstream files" if task in PINNED else "code alone"
+    return {"seed": f"seed {seed}", "download": "pinned upstream files"}.get(
+        spec_for(task).tasks[task].source, "code alone"
+    )

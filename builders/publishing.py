@@ -9,8 +9,8 @@ from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 from vlm_conflict_bench.builders.cards import LICENCE, PLACE
 from vlm_conflict_bench.builders.folder import INDEX, DatasetFolder, Index
 from vlm_conflict_bench.builders.validation import validate
+from vlm_conflict_bench.digests import digest
 from vlm_conflict_bench.errors import VcbError, first_line
-from vlm_conflict_bench.pictures import digest
 from vlm_conflict_bench.progress import Bars, say
 
 _KIND = "dataset"

@@ -4,16 +4,15 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from vlm_conflict_bench.benchmarks import sample
+from vlm_conflict_bench.api import all_specs, sample, split
+from vlm_conflict_bench.api.answer_key import answer_key, key_digest
+from vlm_conflict_bench.builders import register
 from vlm_conflict_bench.builders.catalog import Catalog
+from vlm_conflict_bench.builders.context_memory.sources import HARVESTED
 from vlm_conflict_bench.builders.folder import DatasetFolder
-from vlm_conflict_bench.builders.harvest import PAPER_SIZES
+from vlm_conflict_bench.builders.register import Official
 from vlm_conflict_bench.errors import VcbError
-from vlm_conflict_bench.leaderboard import register
-from vlm_conflict_bench.leaderboard.answers import answer_key, key_digest
-from vlm_conflict_bench.leaderboard.register import Official
 from vlm_conflict_bench.rows import Row, fingerprint
-from vlm_conflict_bench.tasks import CONFIGS, split
 
 
 def enrol(source: str) -> list[Official]:
@@ -21,14 +20,14 @@ def enrol(source: str) -> list[Official]:
 
     Data that is already registered keeps its version, and gains the address if there is one.
     """
-    if split(source)[0] in CONFIGS and not Path(source).is_dir():
+    if any(spec.name == split(source)[0] for spec in all_specs()) and not Path(source).is_dir():
         catalog = Catalog(from_sources=True)
         return [_enrol(task, catalog.rows(task)) for task in catalog.choose([source])[0]]
     folder = DatasetFolder.find(source)
     for config, entry in folder.index.configs.items():
         if entry.sample_of:
             raise VcbError(f"The config {config} of {source} is a sample: build it without --limit.")
-        if config in PAPER_SIZES and not entry.lock:
+        if f"{folder.index.dataset}:{config}" in HARVESTED and not entry.lock:
             raise VcbError(
                 f"The config {config} of {source} is not a harvest, so others could not rebuild it."
             )

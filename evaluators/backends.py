@@ -2,15 +2,20 @@
 
 from importlib.metadata import EntryPoint, entry_points
 
+from vlm_conflict_bench._extras import FOR_LOCAL_MODELS, require
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.engine import Engine, EngineOptions
 
 GROUP = "vlm_conflict_bench.engines"
 _OURS = {
-    "transformers": "transformers_engine:TransformersEngine",
-    "vllm": "vllm_engine:VllmEngine",
-    "openai": "openai_engine:OpenAIEngine",
+    "transformers": "evaluators.transformers_engine:TransformersEngine",
+    "vllm": "evaluators.vllm_engine:VllmEngine",
+    "openai": "evaluators.openai_engine:OpenAIEngine",
+    "dummy": "testing:DummyEngine",
 }
+
+
+_NEEDS = {"transformers": FOR_LOCAL_MODELS, "vllm": ("vllm", *FOR_LOCAL_MODELS)}
 
 
 def make_engine(backend: str, options: EngineOptions) -> Engine:
@@ -19,9 +24,10 @@ def make_engine(backend: str, options: EngineOptions) -> Engine:
     if backend == "auto":
         backend, reason = _choose(options)
     known = {point.name: point for point in entry_points(group=GROUP)}
-    known |= {name: EntryPoint(name, f"{__package__}.{path}", GROUP) for name, path in _OURS.items()}
+    known |= {name: EntryPoint(name, f"vlm_conflict_bench.{path}", GROUP) for name, path in _OURS.items()}
     if backend not in known:
         raise VcbError(f"Unknown backend {backend!r}: choose from auto, {', '.join(sorted(known))}.")
+    require(f"--backend {backend}", *_NEEDS.get(backend, ()))
     engine: Engine = known[backend].load()(options)
     if reason:
         engine.notes.insert(0, f"Using the {backend} engine, as {reason}.")
@@ -31,6 +37,7 @@ def make_engine(backend: str, options: EngineOptions) -> Engine:
 def _choose(options: EngineOptions) -> tuple[str, str]:
     if options.base_url:
         return "openai", "--base-url is given"
+    require("running a model without --base-url", *FOR_LOCAL_MODELS)
     from vlm_conflict_bench.evaluators.vllm_engine import why_not_vllm
 
     if reason := why_not_vllm(options):

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from vlm_conflict_bench import hub
+from vlm_conflict_bench.digests import digest
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.engine import EngineOptions
-from vlm_conflict_bench.pictures import digest
 
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py"]
 _WEIGHTS = ["*.safetensors", "*.bin"]

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.errors import VcbError, fault_at
 from vlm_conflict_bench.requests import Reply, Request
 
 DTYPES = ("auto", "float32", "bfloat16", "float16")
@@ -21,9 +21,17 @@ S = TypeVar("S", bound=BaseModel)
 
 @dataclass(frozen=True)
 class EngineOptions:
-    """The user's choices. `chat_template` is a template's text, and `engine_args` are the engine's own.
+    """The user's choices, from which an engine is made.
 
-    `text_only` says that no request will show a picture, so that a language model will do, as for a judge.
+    Attributes:
+        model: A name on the Hub or in an API, or a folder.
+        revision: The model's branch, tag or commit.
+        dtype: One of `DTYPES`.
+        processor_args: For the image processor.
+        chat_template: The text of a template to use in place of the model's own.
+        engine_args: The engine's own settings, from `--engine-arg`. See `parse_engine_args`.
+        base_url: An API's address.
+        text_only: No request will show a picture, so a language model will do, as for a judge.
     """
 
     model: str
@@ -45,9 +53,9 @@ class EngineOptions:
         try:
             return schema.model_validate(self.engine_args)
         except ValidationError as error:
-            fault = error.errors()[0]
+            place, cause = fault_at(error.errors()[0])
             raise VcbError(
-                f"Bad engine argument {fault['loc'][0]} ({fault['msg'].lower()}): "
+                f"Bad engine argument {place} ({cause.lower()}): "
                 f"this engine takes {', '.join(schema.model_fields)}."
             ) from error
 
@@ -74,11 +82,15 @@ class EngineInfo:
 
 
 class Engine(ABC):
-    """Answers requests. Making one is quick, and raises `VcbError` if the model cannot be run.
+    """Answers requests with one model. A subclass sets `info` when it is made, and implements `run`.
+
+    Making one is quick, loads no weights, and raises `VcbError` if the model cannot be run. The runner then calls
+    `check` on a request of each shape, `start` once, `run` as often as it needs, and `close`.
 
     Attributes:
-        pictures_at_hand: How many recent pictures the engine keeps encoded. A staged benchmark takes so many
-            entities through all its stages at a time.
+        info: What the run records of the engine.
+        pictures_at_hand: How many recent pictures the engine keeps encoded. A benchmark with several stages takes
+            so many items through all of them at a time.
         notes: What the user should know of how the engine runs. The runner shows and records them.
         usage: The tokens that an API has counted, by kind.
     """
@@ -95,13 +107,13 @@ class Engine(ABC):
         """Raise `VcbError` if a request of this shape cannot reach the model as it is written."""
 
     def start(self, workload: Workload) -> None:  # noqa: B027
-        """Load the model."""
+        """Load the model. `workload()` gives every request that may come, for an engine that reserves memory."""
 
     @abstractmethod
     def run(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Reply]]:
-        """Answer each request once, in any order, reading only so far ahead as keeps the model busy.
+        """Yield each request once, with its reply, in any order. Read only so far ahead as keeps the model busy.
 
-        A fault of one request is its reply's `error`. Raising stops the whole run.
+        A fault of one request becomes its reply's `error`. An exception stops the whole run.
         """
 
     def close(self) -> None:  # noqa: B027

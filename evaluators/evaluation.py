@@ -6,7 +6,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from vlm_conflict_bench.benchmarks import Design
+from vlm_conflict_bench._plugin_errors import naming_broken_plugins
+from vlm_conflict_bench.api import BenchmarkSpec, Design, Plugin, load_plugins, spec_for
 from vlm_conflict_bench.disk import read_text
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.backends import make_engine
@@ -17,15 +18,20 @@ from vlm_conflict_bench.evaluators.recording import record_run
 from vlm_conflict_bench.progress import say
 from vlm_conflict_bench.results import Results
 from vlm_conflict_bench.rows import check_pictures
-from vlm_conflict_bench.runs import RunFolder
-from vlm_conflict_bench.scoring import score
+from vlm_conflict_bench.runs.folder import RunFolder
+from vlm_conflict_bench.runs.scoring import score
+from vlm_conflict_bench.runs.verdicts import judged_datasets
 
 _MAX_TEMPLATE_BYTES = 1_000_000
 
 
+Tasks = str | BenchmarkSpec | Sequence[str | BenchmarkSpec] | None
+
+
+@naming_broken_plugins()
 def evaluate(
     model: str | Path,
-    tasks: str | Sequence[str] | None = None,
+    tasks: Tasks = None,
     *,
     suite: str | None = None,
     limit: int | None = None,
@@ -50,18 +56,29 @@ def evaluate(
     replicas: int | None = None,
     ray_address: str | None = None,
     shard: tuple[int, int] | None = None,
+    plugins: Sequence[Plugin] = (),
 ) -> Results:
-    """Run a model on tasks, or resume that run, and score it. The arguments are those of `vcb eval`.
+    """Run a model on tasks, or resume that run, and score it.
+
+        results = evaluate("Qwen/Qwen2.5-VL-7B-Instruct", "stroop-sequence", controls=True, out="runs/qwen")
+        results.get("stroop-sequence:left_right", "conflict_adaptation").value
 
     A trial that fails does not raise: `Results.complete` is false, and the same call tries it again.
+
+    Args:
+        model: A name on the Hub or in an API, or a folder.
+        tasks: Datasets, tasks as `DATASET:CONFIG`, or specs. By default the `suite` is run.
+        processor_args: The values of `--processor-arg`, by name.
+        engine_args: The values of `--engine-arg`, by name.
+        judge: The judge's model, or `JudgeOptions` for the other `--judge` options too.
+        shard: This part's number, from 1, and the count of parts.
+        plugins: Python files or specs that define further benchmarks.
+
+    The other arguments are the options of `vcb eval` that have their names.
 
     Raises:
         VcbError: For anything that the user can mend, if possible before the model is loaded.
     """
-    design = Design(controls=controls, variants=variants, judged=judge is not None)
-    selection = Selection(
-        tasks.split(",") if isinstance(tasks, str) else tasks, suite, limit, design, extra_tokens, shard
-    )
     options = engine_options(
         model,
         chat_template,
@@ -72,10 +89,58 @@ def evaluate(
         trust_remote_code=trust_remote_code,
         base_url=base_url,
     )
-    data = [data] if isinstance(data, str | Path) else list(data)
-    plan = make_plan(selection, entities=entities, data=data, domains=domains, seed=seed, size=size)
+    plan = plan_evaluation(
+        tasks,
+        suite=suite,
+        limit=limit,
+        extra_tokens=extra_tokens,
+        entities=entities,
+        domains=domains,
+        data=data,
+        seed=seed,
+        size=size,
+        controls=controls,
+        variants=variants,
+        judge=judge,
+        shard=shard,
+        plugins=plugins,
+    )
     judging = JudgeOptions(judge) if isinstance(judge, str) else judge
     return run_plan(plan, options, out, backend, replicas, ray_address, judging)
+
+
+@naming_broken_plugins()
+def plan_evaluation(
+    tasks: Tasks = None,
+    *,
+    suite: str | None = None,
+    limit: int | None = None,
+    extra_tokens: int = 0,
+    entities: str | Path | None = None,
+    domains: str | Path | None = None,
+    data: str | Path | Sequence[str | Path] = (),
+    seed: int = 0,
+    size: int | None = None,
+    controls: bool = False,
+    variants: str | Sequence[str] = (),
+    judge: str | JudgeOptions | None = None,
+    shard: tuple[int, int] | None = None,
+    plugins: Sequence[Plugin] = (),
+) -> Plan:
+    """The tasks and items that `evaluate` would run with these arguments. It needs no model."""
+    named = (
+        tasks.split(",")
+        if isinstance(tasks, str)
+        else [tasks]
+        if isinstance(tasks, BenchmarkSpec)
+        else tasks or []
+    )
+    load_plugins([*plugins, *(each for each in named if isinstance(each, BenchmarkSpec))])
+    names = [each.name if isinstance(each, BenchmarkSpec) else each.strip() for each in named]
+    design = Design(controls=controls, variants=variants, judged=judge is not None)
+    selection = Selection([name for name in names if name], suite, limit, design, extra_tokens, shard)
+    data = [data] if isinstance(data, str | Path) else list(data)
+    return make_plan(selection, entities=entities, data=data, domains=domains, seed=seed, size=size)
 
 
 def engine_options(model: str | Path, chat_template: str | Path | None, **others: Any) -> EngineOptions:
@@ -95,9 +160,13 @@ def run_plan(
 ) -> Results:
     """Check everything that can be checked quickly, run what the folder lacks, and score it."""
     folder = RunFolder(out or _default_folder(options.model, plan.selection.shard))
+    if folder.exists():
+        plan = plan.resuming(folder.manifest())
     if judge is not None:
-        if not any(task.startswith("context-memory:") for task in plan.datasets):
-            raise VcbError("A judge labels the replies of context-memory, which is not among the tasks.")
+        if not any(spec_for(task).judge for task in plan.datasets):
+            raise VcbError(
+                f"A judge labels the replies of {judged_datasets()}, which is not among the tasks."
+            )
         check_judge(judge)
     with ExitStack() as held:
         with closing(_engine(backend, options, replicas, ray_address)) as engine:

@@ -1,4 +1,4 @@
-"""A language model that labels the replies of context-memory, on any engine."""
+"""A language model that labels replies about facts, on any engine."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from vlm_conflict_bench.api import Case
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators import judge_prompt
 from vlm_conflict_bench.evaluators.backends import make_engine
 from vlm_conflict_bench.evaluators.engine import Engine, EngineOptions
 from vlm_conflict_bench.progress import Bars, say
 from vlm_conflict_bench.requests import Reply, Request
-from vlm_conflict_bench.runs import RunFolder
-from vlm_conflict_bench.scoring import judged_items
-from vlm_conflict_bench.verdicts import Case, Judge, Verdicts
+from vlm_conflict_bench.runs.folder import RunFolder
+from vlm_conflict_bench.runs.verdicts import Judge, Verdicts, judged_datasets, judged_items
 
 _EXAMPLE = Case(question="What is the capital?", parametric=("Paris",), contextual=("Oslo",), answer="Paris")
 
@@ -49,7 +49,7 @@ def judge_run(run: Path, options: JudgeOptions) -> None:
     manifest = folder.manifest()
     items = judged_items(folder.log(manifest))
     if items is None:
-        raise VcbError(f"A judge labels the replies of context-memory, and {run} has no such task.")
+        raise VcbError(f"A judge labels the replies of {judged_datasets()}, and {run} has no such task.")
     with closing(_engine(options)) as engine:
         info = engine.info
         judge = Judge(
@@ -65,7 +65,7 @@ def judge_run(run: Path, options: JudgeOptions) -> None:
         failed: dict[Case, str] = {}
 
         def open_cases(stage: str | None = None) -> list[Case]:
-            due = (case for r, case in verdicts.due(items) if stage in (None, r.condition["stage"]))
+            due = (case for _, case in verdicts.due(items) if stage in (None, case.stage))
             return [case for case in dict.fromkeys(due) if case not in verdicts.known]
 
         if cases := open_cases():

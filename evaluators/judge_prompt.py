@@ -8,10 +8,10 @@ into a letter, like a judge that always likes one, gets two different labels and
 import re
 from collections.abc import Sequence
 
+from vlm_conflict_bench.api import Case, Verdict
 from vlm_conflict_bench.attribution import FactLabel
 from vlm_conflict_bench.attribution.choices import LETTERS
 from vlm_conflict_bench.requests import Generate, Prompt, Reply, Request, Score
-from vlm_conflict_bench.verdicts import Case, Verdict
 
 PROMPT_VERSION = 1
 PROMPT = (

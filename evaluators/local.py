@@ -7,12 +7,12 @@ from typing import Any
 import transformers
 from PIL import Image
 
+from vlm_conflict_bench.digests import digest
 from vlm_conflict_bench.errors import VcbError, first_line
 from vlm_conflict_bench.evaluators.chat import SYSTEM_NOTE, Chat, Message
 from vlm_conflict_bench.evaluators.checkpoint import Checkpoint
 from vlm_conflict_bench.evaluators.engine import Engine, EngineInfo, EngineOptions
 from vlm_conflict_bench.evaluators.tokens import Tokeniser
-from vlm_conflict_bench.pictures import digest
 from vlm_conflict_bench.requests import Request, Score
 
 

@@ -4,11 +4,13 @@ from collections import Counter
 from functools import partial
 from importlib.metadata import version
 
+from vlm_conflict_bench.api import check_finished, is_plugin
 from vlm_conflict_bench.evaluators.engine import Engine
 from vlm_conflict_bench.evaluators.planning import Plan
 from vlm_conflict_bench.evaluators.runner import run_task
 from vlm_conflict_bench.progress import Bars, say
-from vlm_conflict_bench.runs import Manifest, RunFolder
+from vlm_conflict_bench.runs.folder import RunFolder
+from vlm_conflict_bench.runs.manifest import Manifest
 
 _LIBRARIES = ("vlm-conflict-bench", "pillow", "numpy", "scipy")
 
@@ -51,9 +53,13 @@ def record_run(plan: Plan, engine: Engine, folder: RunFolder) -> None:
             ]
             for task, advance in zip(unfinished, steps, strict=True):
                 rule_out = partial(bars.shorten, task.task)
+                failed = False
                 for record in run_task(task, engine, log.items[task.task], advance, rule_out):
                     append(record)
+                    failed |= record.error is not None
                     tell()
+                if is_plugin(task.task) and not failed:
+                    check_finished(task.task, len(task.rows) - len(folder.log(manifest).finished(task.task)))
                 save()
     finally:
         tell()
@@ -84,6 +90,7 @@ def _manifest(plan: Plan, engine: Engine) -> Manifest:
         limit=selection.limit,
         design=selection.design,
         libraries={name: _version(name) for name in _LIBRARIES + info.libraries},
+        asked_for=selection.names,
         inputs=plan.inputs,
         shard=selection.shard,
         datasets=plan.datasets,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from vlm_conflict_bench.benchmarks import Benchmark, Trial
+from vlm_conflict_bench.api import Benchmark, Trial, possible_trials
 from vlm_conflict_bench.evaluators.engine import Engine
 from vlm_conflict_bench.records import Record, condition_key
 from vlm_conflict_bench.requests import Generate, Reply, Request
@@ -22,15 +22,14 @@ class TaskPlan:
     token_cap: int | None = None
 
     def possible_trials(self) -> Iterator[Trial]:
-        """Every trial, supposing that the model passes every stage."""
-        for row in self.rows:
-            for stage in range(self.benchmark.stages):
-                yield from self.benchmark.trials(row, stage, None)
+        """Every trial, as if the model passed every stage."""
+        return (trial for row in self.rows for trial in possible_trials(self.benchmark, row))
 
     def requests(self, trial: Trial, can_score: bool) -> list[Request]:
         """What an engine is asked for a trial."""
         return [
-            self._limited(request) if isinstance(request, Generate) else request
+            # Copies, as a benchmark may put one request in several trials, and each needs its own reply.
+            self._limited(request) if isinstance(request, Generate) else replace(request)
             for request in trial.requests
             if can_score or isinstance(request, Generate)
         ]
@@ -100,11 +99,14 @@ def _ruled_out(benchmark: Benchmark[Any], row: Row, finished: int, records: Sequ
 
 def _answered(plan: TaskPlan, engine: Engine, trials: Iterable[Trial]) -> Iterator[Record]:
     waiting: dict[Request, _Open] = {}
+    unasked: list[Trial] = []  # those that only score, on an engine that cannot
 
     def requests() -> Iterator[Request]:
         for trial in trials:
             asked = plan.requests(trial, engine.info.can_score)
             waiting.update(dict.fromkeys(asked, _Open(trial, len(asked))))
+            if not asked:
+                unasked.append(trial)
             yield from asked
 
     for request, reply in engine.run(requests()):
@@ -112,6 +114,7 @@ def _answered(plan: TaskPlan, engine: Engine, trials: Iterable[Trial]) -> Iterat
         entry.replies.append(reply)
         if len(entry.replies) == entry.due:
             yield _record(plan.task, entry.trial, entry.replies)
+    yield from (_record(plan.task, trial, []) for trial in unasked)
 
 
 def _record(task: str, trial: Trial, replies: Sequence[Reply]) -> Record:

@@ -99,7 +99,9 @@ class Tokeniser:
         stopped = bool(ids) and ids[-1] in self.stop_ids
         text = self._decoder.decode(list(ids[:-1] if stopped else ids), skip_special_tokens=True).lstrip()
         # A cut-off reply keeps a final line break, which shows that its last line is complete.
-        text = "<think>" * opens_reasoning(tokenised.text) + (text.rstrip() if stopped else text)
+        text = text.rstrip() if stopped else text
+        if opens_reasoning(tokenised.text):
+            text = f"<think>{text}"
         return Reply(text=text, finish_reason="stop" if stopped else "length")
 
 

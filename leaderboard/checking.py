@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from vlm_conflict_bench.builders import register
 from vlm_conflict_bench.disk import replacing
 from vlm_conflict_bench.errors import VcbError
-from vlm_conflict_bench.leaderboard import register, reruns, settings, storage
+from vlm_conflict_bench.leaderboard import reruns, settings, storage
 from vlm_conflict_bench.leaderboard.entry import Claim, Header
 from vlm_conflict_bench.leaderboard.replaying import Scores, recompute
 from vlm_conflict_bench.leaderboard.reruns import Rerun

@@ -7,15 +7,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
-from vlm_conflict_bench.benchmarks.design import VARIANTS, Design
+from vlm_conflict_bench.api import Answers, Design, Verdict
+from vlm_conflict_bench.api.answer_key import listing_of
+from vlm_conflict_bench.api.names import CONFIG_NAME, DATASET_NAME
+from vlm_conflict_bench.digests import digest
+from vlm_conflict_bench.frozen import Frozen
 from vlm_conflict_bench.leaderboard import settings
-from vlm_conflict_bench.leaderboard.answers import Answers
-from vlm_conflict_bench.pictures import digest
 from vlm_conflict_bench.requests import FinishReason
 from vlm_conflict_bench.results import Estimate
-from vlm_conflict_bench.rows import Frozen, ItemId
-from vlm_conflict_bench.tasks import CONFIG_NAME, CONFIGS
-from vlm_conflict_bench.verdicts import Verdict
+from vlm_conflict_bench.rows import ItemId
 
 FORMAT_VERSION = 1
 LONGEST_REPLY = 500_000
@@ -41,9 +41,20 @@ def _public(given: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
+def _listed(task: str) -> str:
+    listing_of(task)
+    return task
+
+
+def _variant(name: str) -> str:
+    if Design(variants=[name]).variants != (name,):
+        raise ValueError("a variant must have its full name")
+    return name
+
+
 Name = Annotated[str, AfterValidator(_name)]
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+!-]{0,79}$")]
-Task = Annotated[str, Field(pattern=f"^({'|'.join(CONFIGS)}):{CONFIG_NAME}$")]
+Task = Annotated[str, Field(pattern=f"^{DATASET_NAME}:{CONFIG_NAME}$"), AfterValidator(_listed)]
 Settings = Annotated[dict[str, Any], Field(max_length=64), AfterValidator(_public)]
 
 
@@ -86,7 +97,7 @@ class Header(Frozen):
     processor: Settings
     decoding: Decoding
     controls: bool
-    variants: tuple[Annotated[str, Field(pattern=f"^({'|'.join(VARIANTS)})$")], ...]
+    variants: tuple[Annotated[str, AfterValidator(_variant)], ...]
     judged: bool
     judge: Name | None
     libraries: Annotated[dict[Word, Word], Field(max_length=32)]

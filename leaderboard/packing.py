@@ -5,23 +5,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from vlm_conflict_bench.benchmarks import benchmark_for, sample
+from vlm_conflict_bench._plugin_errors import naming_broken_plugins
+from vlm_conflict_bench.api import Answers, Verdict, benchmark_for, sample
+from vlm_conflict_bench.api.answer_key import answer_key, listing_of
+from vlm_conflict_bench.builders import register
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.errors import VcbError
-from vlm_conflict_bench.leaderboard import register, settings, storage
-from vlm_conflict_bench.leaderboard.answers import Answers, answer_key
+from vlm_conflict_bench.leaderboard import settings, storage
 from vlm_conflict_bench.leaderboard.checking import Checked
 from vlm_conflict_bench.leaderboard.entry import FORMAT_VERSION, Data, Entry, Header, Line
 from vlm_conflict_bench.leaderboard.replaying import lines_by_item, recompute, replay, trial_name
 from vlm_conflict_bench.records import Record, condition_key
 from vlm_conflict_bench.rows import Row, fingerprint
-from vlm_conflict_bench.runs import Log, Manifest, RunFolder
-from vlm_conflict_bench.scoring import judged_items
-from vlm_conflict_bench.verdicts import Verdict, Verdicts
+from vlm_conflict_bench.runs.folder import Log, RunFolder
+from vlm_conflict_bench.runs.manifest import Manifest
+from vlm_conflict_bench.runs.verdicts import Verdicts, judged_items
 
 _MOVED = "Say where the data is with --data or --entities."
 
 
+@naming_broken_plugins()
 def pack(
     run: str | Path, name: str | None = None, inputs: Mapping[str, Any] | None = None
 ) -> tuple[Checked, dict[str, bytes]]:
@@ -34,6 +37,8 @@ def pack(
     """
     folder = RunFolder(run)
     manifest = folder.manifest()
+    for task in manifest.datasets:
+        listing_of(task)  # refuses a benchmark that has no answer key
     log, verdicts = folder.log(manifest), Verdicts.of_run(folder.path)
     _require_finished(folder.path, manifest, log)
     header, given = _header(manifest, verdicts, name), _verdicts(log, verdicts)

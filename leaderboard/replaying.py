@@ -4,18 +4,20 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from vlm_conflict_bench.benchmarks import Benchmark, Trial, benchmark_for
+from vlm_conflict_bench.api import Benchmark, Trial, benchmark_for, spec_for
+from vlm_conflict_bench.api.answer_key import key_digest
+from vlm_conflict_bench.builders import register
 from vlm_conflict_bench.errors import VcbError
-from vlm_conflict_bench.leaderboard import register
-from vlm_conflict_bench.leaderboard.answers import key_digest
 from vlm_conflict_bench.leaderboard.entry import Claim, Claims, Entry, Header, Line
 from vlm_conflict_bench.leaderboard.storage import quoted
 from vlm_conflict_bench.records import JudgedRecord, Record, condition_key
+from vlm_conflict_bench.remarks import Remark
 from vlm_conflict_bench.requests import Candidate, Score
 from vlm_conflict_bench.results import Estimate, Results
 from vlm_conflict_bench.rows import ItemId, Row
-from vlm_conflict_bench.runs import Log, Manifest, TaskData
-from vlm_conflict_bench.scoring import results_of, usable_records
+from vlm_conflict_bench.runs.folder import Log
+from vlm_conflict_bench.runs.manifest import Manifest, TaskData
+from vlm_conflict_bench.runs.scoring import results_of, usable_records
 
 Lines = Mapping[str, Line]
 """One item's trials, by their condition."""
@@ -66,7 +68,7 @@ def lines_by_item(entry: Entry) -> dict[str, dict[ItemId, dict[str, Line]]]:
         if key in trials:
             raise VcbError(f"A trial is duplicated: {trial_name(line.task, line)}.")
         if line.verdict and not (
-            entry.header.judge and line.condition.get("stage") in ("recall", "conflict")
+            entry.header.judge and (rules := spec_for(line.task).judge) and rules.takes(line.condition)
         ):
             raise VcbError(f"A trial that no judge took has a verdict: {trial_name(line.task, line)}.")
         trials[key] = line
@@ -144,11 +146,10 @@ def _judged(header: Header, log: Log, task: str, lines: Mapping[ItemId, Lines]) 
         return
     unsure = verdicts["unsure"]
     doubt = f"The judge was unsure of {unsure} of {verdicts.total()} replies, which keep the rules' labels."
+    doubts = [Remark("judge", doubt)] if unsure else []
     records = _with_verdicts(usable_records(log, task, None), lines)
     for metric, where, measure in benchmark_for(task, header.design).measures(records):
-        yield Estimate(
-            task=task, metric=metric, slice=dict(where), **dict(measure.warn(*[doubt] * (unsure > 0)))
-        )
+        yield Estimate(task=task, metric=metric, slice=dict(where), **dict(measure.warn(*doubts)))
 
 
 def _with_verdicts(records: Iterable[Record], lines: Mapping[ItemId, Lines]) -> Sequence[Record]:

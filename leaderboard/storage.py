@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from vlm_conflict_bench.errors import VcbError
-from vlm_conflict_bench.leaderboard.answers import Answers, answers_type
+from vlm_conflict_bench.api import Answers
+from vlm_conflict_bench.api.answer_key import answers_type
+from vlm_conflict_bench.digests import digest
+from vlm_conflict_bench.errors import VcbError, fault_at
 from vlm_conflict_bench.leaderboard.entry import FORMAT_VERSION, Claims, Entry, Header, Line, Task
-from vlm_conflict_bench.pictures import digest
 
 HEADER, RESULTS, ANSWERS, RECORDS = "entry.json", "results.json", "answers.jsonl.xz", "records.jsonl.xz"
 MOST_BYTES = {HEADER: 100_000, RESULTS: 5_000_000, ANSWERS: 5_000_000, RECORDS: 50_000_000}
@@ -136,9 +137,8 @@ def parsed(place: str, validate: Callable[[Any], T], given: Any) -> T:
     try:
         return validate(given)
     except ValidationError as error:
-        fault = error.errors()[0]
-        at = f" at {quoted('.'.join(map(str, fault['loc'])))}" if fault["loc"] else ""
-        cause = fault["msg"].removeprefix("Value error, ").rstrip(".")
+        field, cause = fault_at(error.errors()[0])
+        at = f" at {quoted(field)}" if field else ""
         raise VcbError(f"{place} is not valid{at}: {cause}.") from error
 
 

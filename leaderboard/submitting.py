@@ -7,12 +7,12 @@ from pathlib import Path
 import yaml
 from huggingface_hub import CommitOperationAdd, EvalResultEntry, HfApi, errors, eval_result_entries_to_yaml
 
-from vlm_conflict_bench import glossary
+from vlm_conflict_bench.api import key_estimates, spec_for
 from vlm_conflict_bench.disk import replacing
+from vlm_conflict_bench.display import interval_text, remarks
 from vlm_conflict_bench.errors import VcbError, first_line
 from vlm_conflict_bench.leaderboard.checking import Checked, standing, why_apart
 from vlm_conflict_bench.leaderboard.storage import ANSWERS, HEADER, RECORDS, RESULTS, Files
-from vlm_conflict_bench.summary import key_estimates
 
 _CONTENTS = {
     HEADER: "the settings above",
@@ -74,12 +74,13 @@ def eval_results(checked: Checked, dataset: str) -> str:
         for estimate, headline in key_estimates(checked.scores.results, task):
             if not headline or estimate.value is None:
                 continue
-            term = glossary.TERMS[estimate.metric]
+            glossary = spec_for(task).glossary
+            term = glossary.term(estimate.metric)
             notes = (
-                f"In {term.unit}, 95% interval {glossary.interval_text(estimate, term.decimals)}, n = {estimate.n}.",
+                f"In {term.unit}, 95% interval {interval_text(estimate, term.decimals)}, n = {estimate.n}.",
                 "Higher is not better.",
                 glossary.meaning(estimate.metric, estimate.slice),
-                *glossary.remarks(estimate),
+                *remarks(estimate),
                 f"Settings: {header.label}.",
             )
             name = re.sub(r"\W", "_", "_".join([task, estimate.metric, *map(str, estimate.slice.values())]))

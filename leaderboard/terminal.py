@@ -7,10 +7,11 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from vlm_conflict_bench.api.tasks import expand
+from vlm_conflict_bench.display import interval_text, value_text
 from vlm_conflict_bench.errors import VcbError
-from vlm_conflict_bench.glossary import interval_text, value_text
-from vlm_conflict_bench.leaderboard.standings import LEVELS, PLACES, QUESTIONS, Board, Standing
-from vlm_conflict_bench.tasks import expand
+from vlm_conflict_bench.leaderboard.places import PLACES
+from vlm_conflict_bench.leaderboard.standings import VERIFICATION_LEVELS, Board, Standing
 
 
 def chosen(boards: Sequence[Board], names: str | None) -> list[Board]:
@@ -28,9 +29,8 @@ def sheets(boards: Sequence[Board]) -> Iterator[RenderableType]:
     """Each table with the meaning of its signs, its notes and its credits, and then how to read them all."""
     credited: set[str] = set()
     for board in boards:
-        question = QUESTIONS[board.dataset]
         yield Text(f"{board.task}: {board.title}", style="bold")
-        yield Text(f"Positive: {question.positive}. Negative: {question.negative}.")
+        yield Text(f"Positive: {board.listing.positive}. Negative: {board.listing.negative}.")
         notes = list(dict.fromkeys(note for row in board.rows for note in _notes(row)))
         yield _table(board, notes)
         yield from (Text(f"{number}. {note}") for number, note in enumerate(notes, 1))
@@ -39,12 +39,12 @@ def sheets(boards: Sequence[Board]) -> Iterator[RenderableType]:
             yield Text(source, style="dim")
         yield Text()
     yield Text(PLACES)
-    yield from (Text(f"{level}: {meaning}") for level, meaning in LEVELS.items())
+    yield from (Text(f"{level}: {meaning}") for level, meaning in VERIFICATION_LEVELS.items())
 
 
 def _table(board: Board, notes: Sequence[str]) -> Table:
     judged, decimals = any(row.judged for row in board.rows), board.term.decimals
-    numbers = ("Value", "95% interval", "n", *["Judge"] * judged)
+    numbers = ("Value", "95% interval", "n", *(["Judge"] if judged else []))
     table = Table(
         Column("Place", no_wrap=True),
         Column("Model", overflow="fold"),
@@ -64,7 +64,8 @@ def _table(board: Board, notes: Sequence[str]) -> Table:
                 interval_text(row.measure, decimals),
                 str(row.measure.n),
             ]
-            values += [value_text(row.judged, decimals) if row.judged else "–"] * judged
+            if judged:
+                values.append(value_text(row.judged, decimals) if row.judged else "–")
             marks = ",".join(str(number) for number, note in enumerate(notes, 1) if note in _notes(row))
             table.add_row(row.place_text, Text(row.model), *values, row.level, marks)
         table.add_section()
@@ -73,5 +74,5 @@ def _table(board: Board, notes: Sequence[str]) -> Table:
 
 def _notes(row: Standing) -> list[str]:
     """A terminal has no room for the settings under a model's name."""
-    apart = [f"Apart for {'; '.join(row.apart)}."] * bool(row.apart)
+    apart = [f"Apart for {'; '.join(row.apart)}."] if row.apart else []
     return [*([f"Run on {row.entry.header.label}."] if row.entry else []), *apart, *row.notes]

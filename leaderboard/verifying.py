@@ -4,14 +4,15 @@ import datetime
 import json
 import random
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
-from vlm_conflict_bench.benchmarks import benchmark_for, fact_labels
-from vlm_conflict_bench.benchmarks.protocol import interleaved
+from vlm_conflict_bench.api import Benchmark, benchmark_for, interleaved, spec_for
+from vlm_conflict_bench.api.answer_key import listing_of
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.backends import make_engine
@@ -26,8 +27,8 @@ from vlm_conflict_bench.leaderboard.replaying import lines_by_item, replay
 from vlm_conflict_bench.leaderboard.reruns import Rerun
 from vlm_conflict_bench.progress import Bars, say
 from vlm_conflict_bench.records import Record
-from vlm_conflict_bench.report.outcomes import describe
 from vlm_conflict_bench.requests import Reply, Request, Score
+from vlm_conflict_bench.rows import Row
 
 _WORST = 5
 """How many times the dtype's tolerance one trial may be off. The mean must be within it."""
@@ -136,9 +137,14 @@ def verify(
 
 
 def _label(record: Record) -> str | None:
-    if record.condition.get("stage") == "conflict":  # alone, it would be described as not counted
-        return fact_labels.label(record)
-    return next(describe(record.task, [record])).outcome
+    if reply_label := listing_of(record.task).reply_label:
+        return reply_label(record)
+    (summary,) = spec_for(record.task).describe([record])
+    return summary.outcome
+
+
+def _stages_reached(benchmark: Benchmark[Any], row: Row, records: Sequence[Record]) -> int:
+    return sum(any(benchmark.trials(row, stage, records)) for stage in range(benchmark.stages))
 
 
 def _requests(
@@ -148,16 +154,18 @@ def _requests(
     header, lines = entry.header, lines_by_item(entry)[task]
     rows = [row for row in rows_of(catalog, task, header.datasets[task]) if row.item_id in lines]
     rng.shuffle(rows)
-    # Entities that reach the conflicts may be few, and the scores rest on them: each last stage takes turns.
-    stages = {
-        item: len({line.condition.get("stage") for line in own.values()}) for item, own in lines.items()
-    }
-    turns = ([row for row in rows if stages[row.item_id] == n] for n in sorted(set(stages.values()))[::-1])
+    benchmark = benchmark_for(task, header.design)
+    done = {row.item_id: replay(header, task, benchmark, row, lines[row.item_id]) for row in rows}
+    # Few items may reach the last stage, and the scores rest on them, so the sample takes from each depth in turn.
+    depths = {row.item_id: _stages_reached(benchmark, row, [r for _, r in done[row.item_id]]) for row in rows}
+    turns = (
+        [row for row in rows if depths[row.item_id] == n] for n in sorted(set(depths.values()), reverse=True)
+    )
     taken = interleaved(*turns)[:items]
     limits = header.decoding.extra_tokens, header.decoding.token_cap
-    plan = TaskPlan(task, benchmark_for(task, header.design), taken, *limits)
+    plan = TaskPlan(task, benchmark, taken, *limits)
     for row in taken:
-        for trial, record in replay(header, task, plan.benchmark, row, lines[row.item_id]):
+        for trial, record in done[row.item_id]:
             yield from ((request, record) for request in plan.requests(trial, header.can_score))
 
 

@@ -29,13 +29,41 @@ if sources := os.environ.get("VCB_SOURCES"):
     os.environ["VCB_SOURCES"] = str(Path(sources).resolve())
 
 
+# These load a model, start processes or simulate many runs. `pytest -m quick` takes the others.
+_SLOW = (
+    "analysis/test_controls",
+    "analysis/test_interval_coverage",
+    "analysis/test_judge",
+    "analysis/test_published",
+    "analysis/test_report",
+    "analysis/test_scoring",
+    "builders/test_harvest_runs",
+    "builders/test_publishing",
+    "engines/",
+    "leaderboard/",
+    "probes/",
+    "released/",
+    "runs/test_built_in_contracts",
+    "runs/test_command_line",
+    "runs/test_resuming",
+    "runs/test_shards",
+    "package/test_light_install",
+    "package/test_plugin_commands",
+)
+
+
+def pytest_itemcollected(item):
+    if not item.path.relative_to(ROOT / "tests").as_posix().startswith(_SLOW):
+        item.add_marker("quick")
+
+
 @pytest.fixture(scope="session")
 def need():
-    """Skips for outsiders who lack something, and fails in CI, which must have it."""
+    """Skips for outsiders who lack something, and fails under `.ci/run`, which must have it."""
 
     def need(available, reason):
         if not available:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+            (pytest.fail if os.environ.get("VCB_SKIP_NOTHING") else pytest.skip)(reason)
 
     return need
 

@@ -1,30 +1,48 @@
-"""Which source does a vision-language model follow when its sources disagree?"""
+"""Which source does a vision-language model follow when its sources disagree? See docs/api.md."""
 
 from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
+from vlm_conflict_bench import _moved
 from vlm_conflict_bench.errors import VcbError
 
 if TYPE_CHECKING:
-    from vlm_conflict_bench.comparison import compare
+    from vlm_conflict_bench.api import BenchmarkSpec, load_plugins, register
     from vlm_conflict_bench.evaluators.evaluation import evaluate
     from vlm_conflict_bench.report import write_report
-    from vlm_conflict_bench.scoring import score
+    from vlm_conflict_bench.runs.comparison import compare
+    from vlm_conflict_bench.runs.scoring import score
 
 __version__ = version("vlm-conflict-bench")
-__all__ = ["VcbError", "__version__", "compare", "evaluate", "score", "write_report"]
+__all__ = [
+    "BenchmarkSpec",
+    "VcbError",
+    "__version__",
+    "compare",
+    "evaluate",
+    "load_plugins",
+    "register",
+    "score",
+    "write_report",
+]
 
 # Imported on first use, so that `vcb --help` starts at once.
 _HOMES = {
-    "compare": "comparison",
-    "write_report": "report",
+    "BenchmarkSpec": "api",
+    "compare": "runs.comparison",
     "evaluate": "evaluators.evaluation",
-    "score": "scoring",
+    "load_plugins": "api",
+    "register": "api",
+    "score": "runs.scoring",
+    "write_report": "report",
 }
+_moved.install()
 
 
 def __getattr__(name: str) -> Any:
+    if name == "metrics" or name in _moved.MODULES:
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,6 +1,6 @@
-"""Reading a user's file, replacing one in a single step, and locking a folder."""
+"""Reading, replacing and adding to files so that a killed process loses nothing, and locking a folder."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -42,3 +42,18 @@ def exclusive(lock: Path, busy: str) -> Iterator[None]:
         raise VcbError(busy) from None
     with held:
         yield
+
+
+def append_lines(path: Path, lines: Iterable[bytes]) -> None:
+    """Add lines to a file in one write. A last line that a killed process left torn is closed first."""
+    with path.open("ab+") as file:
+        file.seek(max(0, file.tell() - 1))
+        torn = file.read(1) not in (b"", b"\n")
+        file.write((b"\n" if torn else b"") + b"".join(line + b"\n" for line in lines))
+
+
+def read_lines(path: Path) -> Iterator[bytes]:
+    """The lines of a file that are not blank. A file that does not exist has none."""
+    if path.exists():
+        with path.open("rb") as lines:
+            yield from filter(bytes.strip, lines)

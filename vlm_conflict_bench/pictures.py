@@ -2,13 +2,14 @@
 
 import hashlib
 import io
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from PIL import Image
 from pydantic_core import core_schema
+
+from vlm_conflict_bench.digests import digest
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,3 @@ class Picture:
     def __get_pydantic_core_schema__(cls, _source: Any, _handler: Any) -> core_schema.CoreSchema:
         as_key = core_schema.plain_serializer_function_ser_schema(lambda picture: picture.key)
         return core_schema.is_instance_schema(cls, serialization=as_key)
-
-
-def digest(*parts: object) -> str:
-    """A 128-bit name for JSON-serialisable values."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]

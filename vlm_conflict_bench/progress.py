@@ -1,5 +1,7 @@
-"""Notes and progress, on standard error."""
+"""Notes, which go through `logging`, and progress bars."""
 
+import logging
+import sys
 import time
 from collections.abc import Callable
 from datetime import timedelta
@@ -7,7 +9,9 @@ from typing import Self
 
 from rich import progress
 from rich.console import Console
+from rich.logging import RichHandler
 
+LOGGER = logging.getLogger("vlm_conflict_bench")
 _LOG_EVERY = 30
 
 
@@ -16,9 +20,23 @@ def console(stderr: bool = True) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
+class _ToTerminal(logging.Handler):
+    """Shows notes on standard error, unless the program's own logging already shows them on the terminal."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        others = [*LOGGER.handlers, *(logging.root.handlers if LOGGER.propagate else ())]
+        streams = (sys.stderr, sys.stdout)
+        if not any(isinstance(h, RichHandler) or getattr(h, "stream", None) in streams for h in others):
+            console().print(self.format(record), soft_wrap=True)
+
+
+LOGGER.addHandler(_ToTerminal())
+LOGGER.setLevel(LOGGER.level or logging.INFO)
+
+
 def say(note: str) -> None:
-    """Tell the user something, on one line that can be copied."""
-    console().print(note, soft_wrap=True)
+    """Tell the user something, as one message of level INFO to the package's logger."""
+    LOGGER.info("%s", note)
 
 
 class Bars:
@@ -40,14 +58,15 @@ class Bars:
             console=console(),
             refresh_per_second=2,
         )
+        self._live = self._bars.console.is_terminal and LOGGER.isEnabledFor(logging.INFO)
 
     def __enter__(self) -> Self:
-        if self._bars.console.is_terminal:
+        if self._live:
             self._bars.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._bars.console.is_terminal:
+        if self._live:
             self._bars.stop()
 
     def add(self, name: str, total: int, completed: int = 0) -> Callable[[int], None]:
@@ -92,5 +111,5 @@ class Bars:
 
     def _log(self, bar: progress.TaskID) -> None:
         self._logged, task = time.monotonic(), self._bars.tasks[bar]
-        if not self._bars.console.is_terminal:
+        if not self._live:
             say(f"{task.description}: {task.completed}/{task.total} {self._unit} {task.fields['clock']}")

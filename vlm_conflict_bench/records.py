@@ -2,20 +2,28 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from functools import lru_cache
+from typing import Any, Self, cast
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
+from vlm_conflict_bench.errors import VcbError, first_fault
 from vlm_conflict_bench.requests import Candidate, FinishReason
 from vlm_conflict_bench.rows import ItemId
 
 Condition = Mapping[str, str | int]
+"""What tells a trial from the others of its item, such as `{"variant": "main", "arm": "text", "level": 5}`."""
 
 
 class Record(BaseModel):
-    """One trial: a line of `records.jsonl`.
+    """One trial and what the model made of it: a line of `records.jsonl`.
 
-    `expected` holds what the reply is judged against, so that scoring needs no dataset.
+    Attributes:
+        response: The generated reply, if the trial asked for one.
+        finish_reason: "length" if that reply ran into the token limit, and otherwise "stop".
+        error: Why the trial has no reply. Such a trial is asked again when the run resumes.
+        candidates: The scored answers by name, if the trial has any and the engine can score.
+        expected: What the reply is judged against, so that scoring needs no dataset.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -30,6 +38,11 @@ class Record(BaseModel):
     expected: dict[str, Any] = {}
 
     @property
+    def variant(self) -> str:
+        """Either "main", or the name of the control or intervention that the trial belongs to."""
+        return str(self.condition.get("variant", "main"))
+
+    @property
     def cut_off(self) -> bool:
         """Whether the reply ended at the token limit."""
         return self.finish_reason == "length"
@@ -41,6 +54,33 @@ class JudgedRecord(Record):
     verdict: str
 
 
+class TypedCondition(BaseModel):
+    """A benchmark's condition as named fields. A subclass declares them, in the order in which records list them."""
+
+    model_config = ConfigDict(frozen=True)
+
+    variant: str = "main"
+
+    @classmethod
+    def of(cls, record: Record) -> Self:
+        """The condition of a record."""
+        try:
+            return cast(Self, _parsed(cls, *record.condition.items()))
+        except ValidationError as error:
+            raise VcbError(
+                f"A record of {record.task}, item {record.item_id!r}, has a bad condition: {first_fault(error)}."
+            ) from error
+
+    def as_dict(self) -> dict[str, str | int]:
+        """The condition as a trial and its record hold it. Fields that are None or empty are left out."""
+        return {name: value for name, value in vars(self).items() if value not in (None, "")}
+
+
+@lru_cache(maxsize=1 << 14)
+def _parsed(kind: type[TypedCondition], *entries: tuple[str, str | int]) -> TypedCondition:
+    return kind.model_validate(dict(entries))
+
+
 def condition_key(condition: Condition) -> str:
-    """What tells an item's trials apart."""
+    """A condition as text, to look an item's trials up by."""
     return json.dumps(condition, sort_keys=True)

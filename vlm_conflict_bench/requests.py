@@ -4,15 +4,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from vlm_conflict_bench.frozen import Frozen
 from vlm_conflict_bench.pictures import Picture
-from vlm_conflict_bench.rows import Frozen
 
 FinishReason = Literal["stop", "length"]
 
 
 @dataclass(frozen=True)
 class Prompt:
-    """A user turn of texts and pictures, which must reach the model in this order, and any system text."""
+    """What a model is shown in one request.
+
+    Attributes:
+        parts: The user's turn: texts and pictures, which reach the model in this order and untrimmed.
+        system: The system turn, if any. For a model that has none, it goes first in the user's turn.
+    """
 
     parts: tuple[str | Picture, ...]
     system: str | None = None
@@ -25,9 +30,12 @@ class Prompt:
 
 @dataclass(frozen=True, eq=False)
 class Generate:
-    """Ask for the greedy reply.
+    """Ask for the greedy reply to a prompt.
 
-    `choices` holds it to one of these texts. Only engines that cannot score heed it: with the others, score them.
+    Attributes:
+        max_tokens: The reply is cut off after so many tokens.
+        choices: If given, the reply must be one of these texts. Only engines that cannot score heed this. On the
+            others, use a `Score` request.
     """
 
     prompt: Prompt
@@ -37,7 +45,12 @@ class Generate:
 
 @dataclass(frozen=True, eq=False)
 class Score:
-    """Ask for each candidate's log probability, given that the assistant's turn begins with `start`."""
+    """Ask how likely the model is to give each of some answers, without letting it generate.
+
+    Attributes:
+        start: Text that the model's turn is made to begin with, such as "#### ". It is not scored, and may be empty.
+        candidates: The texts that may follow `start`, each under the name that its score will have in the record.
+    """
 
     prompt: Prompt
     start: str

@@ -3,10 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, computed_field
+
+from vlm_conflict_bench.remarks import Remark, Remarked, RemarkText, kind_of
+
+Slice = Mapping[str, str | int | float]
+"""The part of a task that an estimate is of, such as `{"modality": "text"}`. It is empty for the whole task."""
 
 
-class Measure(BaseModel):
+class Measure(Remarked):
     """A value with its 95% interval and the number of cases behind it.
 
     What cannot be computed is None, and `reason` says why. `warnings` are grounds for doubting the rest.
@@ -23,8 +28,14 @@ class Measure(BaseModel):
     standard_error: float | None = None
     p_wilcoxon: float | None = None
     p_signflip: float | None = None
-    reason: str | None = None
-    warnings: tuple[str, ...] = ()
+    reason: RemarkText | None = None
+    warnings: tuple[RemarkText, ...] = ()
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def reason_kind(self) -> str | None:
+        """The kind of the reason, if there is one."""
+        return None if self.reason is None else kind_of(self.reason)
 
     @property
     def sign(self) -> int:
@@ -34,8 +45,12 @@ class Measure(BaseModel):
         return (self.low > 0) - (self.high < 0)
 
     def warn(self, *warnings: str) -> Self:
-        """A copy with further warnings."""
+        """A copy with further warnings, each a `Remark` or a plain text."""
         return self.model_copy(update={"warnings": (*self.warnings, *warnings)})
+
+
+NO_SCORES = Measure(reason=Remark("cannot_score", "the engine cannot score candidates"))
+"""What a measure of log probabilities is on an engine that gives only replies."""
 
 
 class Estimate(Measure):
@@ -43,7 +58,7 @@ class Estimate(Measure):
 
     task: str
     metric: str
-    slice: dict[str, str | int | float] = {}
+    slice: dict[str, str | int | float] = Field(default_factory=dict)
 
 
 E = TypeVar("E", bound=Estimate)
@@ -89,13 +104,13 @@ class Judging(BaseModel):
     disagreements: list[Disagreement]
 
 
-class Results(BaseModel):
+class Results(Remarked):
     """Everything that follows from a run's records."""
 
     model: str
     estimates: list[Estimate]
     coverage: dict[str, Coverage]
-    warnings: list[str] = []
+    warnings: list[RemarkText] = Field(default_factory=list)
     judge: Judging | None = None
 
     @property
@@ -105,7 +120,10 @@ class Results(BaseModel):
         return judged and all(task.finished_items == task.items for task in self.coverage.values())
 
     def get(self, task: str, metric: str, **slice: str | float) -> Estimate:
-        """The one estimate with this task, metric and slice."""
+        """The one estimate with this task, metric and slice. Raises `KeyError` if there is none.
+
+        For example, `results.get("context-memory:flag", "parametric_rate", modality="text")`.
+        """
         return _find(self.estimates, task, metric, slice)
 
 
@@ -116,13 +134,13 @@ class Difference(Estimate):
     second: float | None = None
 
 
-class Comparison(BaseModel):
+class Comparison(Remarked):
     """Two runs on the items that they share. `first` and `second` name them."""
 
     first: str
     second: str
     differences: list[Difference]
-    warnings: list[str] = []
+    warnings: list[RemarkText] = Field(default_factory=list)
 
     def get(self, task: str, metric: str, **slice: str | float) -> Difference:
         """The one difference with this task, metric and slice."""

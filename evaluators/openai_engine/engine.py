@@ -13,7 +13,7 @@ from vlm_conflict_bench.evaluators import self_check
 from vlm_conflict_bench.evaluators.chat import SYSTEM_NOTE
 from vlm_conflict_bench.evaluators.engine import Engine, EngineInfo, EngineOptions, Workload
 from vlm_conflict_bench.evaluators.openai_engine.generation import Generator
-from vlm_conflict_bench.evaluators.openai_engine.server import Arguments, CallError, Server
+from vlm_conflict_bench.evaluators.openai_engine.server import CallError, Server, ServerArguments
 from vlm_conflict_bench.evaluators.openai_engine.vllm_server import GREEDY, VllmServer
 from vlm_conflict_bench.evaluators.tokens import scored
 from vlm_conflict_bench.requests import Generate, Reply, Request
@@ -40,7 +40,7 @@ class OpenAIEngine(Engine):
         }
         if flags := [flag for flag, value in given.items() if value]:
             raise VcbError(f"{flags[0]} is the server's to choose: leave it out with the openai backend.")
-        self._arguments = options.parse_engine_args(Arguments)
+        self._arguments = options.parse_engine_args(ServerArguments)
         self._server = Server(options.base_url, self._arguments, self.usage)
         self._generate = Generator(self._server, {"model": options.model, **self._arguments.body})
         self._vllm: VllmServer | None = None

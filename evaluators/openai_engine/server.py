@@ -14,16 +14,16 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.chat import Message
+from vlm_conflict_bench.frozen import Frozen
 from vlm_conflict_bench.pictures import Picture
 from vlm_conflict_bench.requests import Prompt
-from vlm_conflict_bench.rows import Frozen
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 GIVE_UP_AFTER = 40
 """So many calls in a row that fail through all their retries mean that the server is gone."""
 
 
-class Arguments(Frozen):
+class ServerArguments(Frozen):
     """What `--engine-arg` can set.
 
     Attributes:
@@ -57,7 +57,7 @@ class CallError(Exception):
 class Server:
     """The OpenAI client, whose retries back off and honour Retry-After."""
 
-    def __init__(self, base_url: str | None, arguments: Arguments, usage: Counter[str]) -> None:
+    def __init__(self, base_url: str | None, arguments: ServerArguments, usage: Counter[str]) -> None:
         self.arguments, self._usage, self._failures = arguments, usage, 0
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):

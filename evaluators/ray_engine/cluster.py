@@ -2,19 +2,16 @@
 
 import logging
 import os
-from importlib.util import find_spec
 from typing import Any
 from unittest.mock import patch
 
+from vlm_conflict_bench._extras import require
 from vlm_conflict_bench.errors import VcbError, first_line
 
 
 def connect(address: str | None) -> tuple[Any, bool]:
     """The `ray` module, connected, and whether this call made the connection."""
-    if find_spec("ray") is None:
-        raise VcbError(
-            "Ray is not installed: install this package with its extra, as `pip install '.[ray]'`."
-        )
+    require("--replicas", "ray")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     if address is None:
         # Read when Ray is imported. Without it, Ray turns 127.0.0.1 into the machine's outside address.

@@ -1,7 +1,7 @@
 """What a model feeds its language model for one prompt.
 
 Families differ in how they merge pictures into the text, number positions and mask attention. Rather than
-repeat all that, the model's own forward pass is run up to the door of its language model and stopped there.
+repeat all that, the model's own forward pass is run until it calls its language model, and is stopped there.
 """
 
 from collections.abc import Mapping
@@ -33,7 +33,7 @@ class _ArrivedError(Exception):
 
 @dataclass(frozen=True)
 class Embedded:
-    """A prompt at the language model's door.
+    """The decoder's inputs for one prompt, after the image features are merged into the text.
 
     Attributes:
         embeddings: [tokens, width].

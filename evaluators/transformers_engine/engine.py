@@ -17,16 +17,16 @@ from vlm_conflict_bench.evaluators.engine import EngineOptions, Workload
 from vlm_conflict_bench.evaluators.local import LocalEngine
 from vlm_conflict_bench.evaluators.tokens import Branch, scored
 from vlm_conflict_bench.evaluators.transformers_engine.fast import FastPath
-from vlm_conflict_bench.evaluators.transformers_engine.growing import GENERATED
 from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job, Outcome, Preparer
 from vlm_conflict_bench.evaluators.transformers_engine.plain import PlainPath
+from vlm_conflict_bench.evaluators.transformers_engine.speculative_decoding import GENERATED
+from vlm_conflict_bench.frozen import Frozen
 from vlm_conflict_bench.requests import Generate, Reply, Request, Score
-from vlm_conflict_bench.rows import Frozen
 
 Batch = list[Job | tuple[Request, Reply]]
 
 
-class Arguments(Frozen):
+class TransformersArguments(Frozen):
     """What `--engine-arg` can set. `device` is a device, or "auto" to spread the model over all GPUs."""
 
     batch_size: PositiveInt | None = None
@@ -41,7 +41,7 @@ class TransformersEngine(LocalEngine):
     libraries = ("torch", "torchvision", "transformers")
 
     def __init__(self, options: EngineOptions) -> None:
-        self._arguments = options.parse_engine_args(Arguments)
+        self._arguments = options.parse_engine_args(TransformersArguments)
         self._device = self._arguments.device or ("auto" if torch.cuda.is_available() else "cpu")
         on_cpu = self._device == "cpu"
         super().__init__(options, {}, on_cpu)

@@ -9,9 +9,9 @@ import torch
 
 from vlm_conflict_bench.evaluators.transformers_engine.attention import Replies, TreeAttention, run_decoder
 from vlm_conflict_bench.evaluators.transformers_engine.embedding import Embedder, UnsupportedError
-from vlm_conflict_bench.evaluators.transformers_engine.growing import Growing, guess
 from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job, Outcome
 from vlm_conflict_bench.evaluators.transformers_engine.kernels import inference
+from vlm_conflict_bench.evaluators.transformers_engine.speculative_decoding import Growing, guess
 from vlm_conflict_bench.evaluators.transformers_engine.tree import Tree, join_positions
 
 _LOGIT_ROWS = 256

@@ -1,4 +1,4 @@
-"""Doing a library's work on a picture once, without knowing what the work is."""
+"""Caching one method of a library's object, such as its image encoder, by the picture that is being worked on."""
 
 import copy
 from collections import OrderedDict

@@ -10,6 +10,7 @@ from typing import Any
 
 from PIL import Image
 
+from vlm_conflict_bench._extras import require
 from vlm_conflict_bench.errors import VcbError, first_line
 from vlm_conflict_bench.evaluators import self_check
 from vlm_conflict_bench.evaluators.checkpoint import Checkpoint
@@ -53,10 +54,7 @@ _TOKENS_IF_UNKNOWN = 4096
 
 
 def _import_vllm() -> Any:
-    if find_spec("vllm") is None:
-        raise VcbError(
-            "vLLM is not installed: install this package with its extra, as `pip install '.[vllm]'`."
-        )
+    require("--backend vllm", "vllm")
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
     os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")

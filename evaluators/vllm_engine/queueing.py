@@ -16,7 +16,7 @@ Logprobs = dict[str, list[float]]
 
 
 @dataclass
-class Job:
+class QueuedRequest:
     """A request, the sequences that vLLM runs for it, and their outputs so far."""
 
     request: Request
@@ -48,10 +48,10 @@ class Queue:
         self._names = map(str, count())
         self.cached = True
 
-    def run(self, requests: Iterable[Request]) -> Iterator[Job]:
+    def run(self, requests: Iterable[Request]) -> Iterator[QueuedRequest]:
         """Each request's job, once it has all its outputs or an error."""
         groups = ahead([self._prepare(request) for request in group] for group in by_picture(requests))
-        running: dict[str, tuple[Job, Ids]] = {}
+        running: dict[str, tuple[QueuedRequest, Ids]] = {}
         try:
             while True:
                 # A picture's requests go in together, so that its encoding is still cached for the last.
@@ -75,7 +75,7 @@ class Queue:
         """Drop the pictures that are kept loaded."""
         self._load.cache_clear()
 
-    def logprobs(self, job: Job) -> Logprobs:
+    def logprobs(self, job: QueuedRequest) -> Logprobs:
         """A finished scoring job's token log probabilities."""
         if self.cached:
             answers = {ids: output.outputs[0].logprobs[0] for ids, output in job.outputs.items()}
@@ -88,7 +88,7 @@ class Queue:
             for name, (ids, length) in job.candidates.items()
         }
 
-    def reply(self, job: Job) -> Reply:
+    def reply(self, job: QueuedRequest) -> Reply:
         """A finished job's reply."""
         endings = {output.outputs[0].finish_reason for output in job.outputs.values()} - {"stop", "length"}
         if job.error or endings or job.tokenised is None:
@@ -100,15 +100,15 @@ class Queue:
             return Reply(error="The reply ran into the context's end: raise --engine-arg max_model_len=N.")
         return self._tokeniser.generated(job.tokenised, completion.token_ids)
 
-    def _prepare(self, request: Request) -> Job:
+    def _prepare(self, request: Request) -> QueuedRequest:
         try:
-            job = Job(request, self._tokeniser(request))
+            job = QueuedRequest(request, self._tokeniser(request))
             if pictures := request.prompt.pictures:
                 # vLLM trusts these ids in place of the pixels, which is safe as a key determines its pixels.
                 job.pictures["multi_modal_uuids"] = {"image": [picture.key for picture in pictures]}
                 job.pictures["multi_modal_data"] = {"image": [self._load(picture) for picture in pictures]}
         except VcbError as error:
-            return Job(request, error=str(error))
+            return QueuedRequest(request, error=str(error))
         assert job.tokenised is not None
         if isinstance(request, Generate):
             stops = self._tokeniser.stop_ids
@@ -124,7 +124,7 @@ class Queue:
             }
         return job
 
-    def _submit(self, job: Job) -> dict[str, tuple[Job, Ids]]:
+    def _submit(self, job: QueuedRequest) -> dict[str, tuple[QueuedRequest, Ids]]:
         from vllm.exceptions import VLLMValidationError
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 

@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from vlm_conflict_bench.display import Table, TableRow
+from vlm_conflict_bench.display.tables import Number
 from vlm_conflict_bench.leaderboard.standings import Board
-from vlm_conflict_bench.report.exports import Number, Row, Table
 from vlm_conflict_bench.results import Measure
 
 CSV, JSON = "leaderboard.csv", "leaderboard.json"
@@ -16,7 +17,7 @@ def downloads(boards: Sequence[Board]) -> dict[str, bytes]:
     """Both files, by name."""
     rows = [row for board in boards for row in _rows(board)]
     table = Table("leaderboard", "", [name for name in rows[0] if name != "notes"])
-    table.rows = [Row([_cell(row[name]) for name in table.headings], row["notes"]) for row in rows]
+    table.rows = [TableRow([_cell(row[name]) for name in table.headings], row["notes"]) for row in rows]
     listing = json.dumps({"format_version": FORMAT_VERSION, "rows": rows}, indent=1, ensure_ascii=False)
     return {CSV: table.csv().encode("utf-8-sig"), JSON: f"{listing}\n".encode()}
 

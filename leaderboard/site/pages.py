@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
@@ -10,16 +10,17 @@ from typing import NamedTuple
 import jinja2
 from matplotlib.ticker import MaxNLocator
 
-from vlm_conflict_bench import __version__, glossary
+from vlm_conflict_bench import __version__
+from vlm_conflict_bench.api import BenchmarkSpec, built_in_specs, key_estimates, spec_for
 from vlm_conflict_bench.disk import replacing
+from vlm_conflict_bench.display import formatting
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.leaderboard import settings
 from vlm_conflict_bench.leaderboard.checking import Checked, why_apart
 from vlm_conflict_bench.leaderboard.entry import slug
+from vlm_conflict_bench.leaderboard.places import PLACES
 from vlm_conflict_bench.leaderboard.site.downloads import JSON, downloads
-from vlm_conflict_bench.leaderboard.standings import LEVELS, PLACES, QUESTIONS, Board, boards
-from vlm_conflict_bench.report.published import provenance
-from vlm_conflict_bench.summary import key_estimates
+from vlm_conflict_bench.leaderboard.standings import VERIFICATION_LEVELS, Board, boards
 
 _MODEL_PAGE = r"model-[a-z0-9-]+-[0-9a-f]{8}\.html"
 _SPACE_CARD = "---\ntitle: vlm-conflict-bench\nsdk: static\n---\n\nMade by `vcb leaderboard build`.\n"
@@ -70,12 +71,13 @@ def model_page(model: str) -> str:
 
 
 def _pages(entries: Sequence[Checked], tables: Sequence[Board]) -> Iterator[tuple[str, str]]:
-    environment = _environment()
+    specs = {spec.name: spec for spec in (*built_in_specs(), *(board.spec for board in tables))}
+    environment = _environment(specs)
 
     def page(template: str, **given: object) -> str:
         return environment.get_template(template).render(given)
 
-    of_dataset = {name: [board for board in tables if board.dataset == name] for name in QUESTIONS}
+    of_dataset = {name: [board for board in tables if board.dataset == name] for name in specs}
     models = sorted({row.model for board in tables for row in board.rows}, key=lambda m: (m.casefold(), m))
     rows = {
         model: [(b, g, row) for b in tables for g in b.groups for row in g.rows if row.model == model]
@@ -94,7 +96,7 @@ def _is_all_apart(entry: Checked) -> bool:
     return all(why_apart(entry.header, task) for task in entry.header.datasets)
 
 
-def _environment() -> jinja2.Environment:
+def _environment(specs: Mapping[str, BenchmarkSpec]) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -104,17 +106,18 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals |= {
         "Axis": Axis,
-        "LEVELS": LEVELS,
+        "LEVELS": VERIFICATION_LEVELS,
         "PLACES": PLACES,
-        "QUESTIONS": QUESTIONS,
+        "specs": specs,
+        "spec_for": spec_for,
         "flattened": settings.flattened,
-        "glossary": glossary,
+        "formatting": formatting,
         "key_estimates": key_estimates,
         "model_page": model_page,
-        "provenance": provenance,
+        "provenance": lambda task: spec_for(task).provenance(task),
         "version": __version__,
         "why_apart": why_apart,
     }
     environment.filters["plain"] = lambda value: value if isinstance(value, str) else json.dumps(value)
-    environment.filters["remarks"] = glossary.remarks
+    environment.filters["remarks"] = formatting.remarks
     return environment

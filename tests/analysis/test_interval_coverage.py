@@ -11,7 +11,7 @@ import pytest
 from scipy import special
 
 from vlm_conflict_bench import metrics
-from vlm_conflict_bench.benchmarks import benchmark_for
+from vlm_conflict_bench.api import benchmark_for
 from vlm_conflict_bench.builders.stroop import sequences
 from vlm_conflict_bench.metrics import bootstrap
 from vlm_conflict_bench.metrics.stroop import STIMULUS, condition_mean, difference_of_means

@@ -7,13 +7,13 @@ import pytest
 from simulated_models import FLAG, GSM8K, Knower, Reader, flags, problems, said, scored, simulate, text_of
 
 from vlm_conflict_bench import VcbError, compare, score
+from vlm_conflict_bench.api import Case
+from vlm_conflict_bench.cli.summary import summary
 from vlm_conflict_bench.evaluators import judge, judge_prompt
 from vlm_conflict_bench.evaluators.engine import Engine, EngineInfo
 from vlm_conflict_bench.evaluators.judge import JudgeOptions, judge_run
 from vlm_conflict_bench.progress import console
 from vlm_conflict_bench.requests import Generate, Reply
-from vlm_conflict_bench.summary import summary
-from vlm_conflict_bench.verdicts import Case
 
 pytestmark = pytest.mark.usefixtures("fewer_resamples")
 REAL_JUDGE = "HuggingFaceTB/SmolLM2-135M-Instruct"

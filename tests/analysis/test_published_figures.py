@@ -6,7 +6,7 @@ import re
 import pandas as pd
 import pytest
 
-from vlm_conflict_bench.report.published import published
+from vlm_conflict_bench.display.lookup import published
 
 TASKS = {
     ("gsm8k", "rendered_text"): "arithmetic-degradation:gsm8k",

@@ -27,14 +27,15 @@ from simulated_models import (
 from typer.testing import CliRunner
 
 from vlm_conflict_bench import VcbError, score
+from vlm_conflict_bench.api import Case
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.cli import app
-from vlm_conflict_bench.report import plots, tables, write_report
-from vlm_conflict_bench.report.exports import Number, Row, Table
-from vlm_conflict_bench.report.published import Figures
+from vlm_conflict_bench.display import EstimateLookup, Table, TableRow, plots, tables
+from vlm_conflict_bench.display.tables import Number
+from vlm_conflict_bench.report import write_report
 from vlm_conflict_bench.requests import Generate
 from vlm_conflict_bench.results import Estimate
-from vlm_conflict_bench.verdicts import Case, Judge, Verdicts
+from vlm_conflict_bench.runs.verdicts import Judge, Verdicts
 
 pytestmark = pytest.mark.usefixtures("fewer_resamples")
 PROBLEMS = "arithmetic-degradation:generated"
@@ -241,7 +242,7 @@ def test_exported_tables_keep_their_warnings_and_quote_the_name(run):
 
 @pytest.mark.parametrize("text", ["=A1", "+A1", "-A1", "@SUM(A1)", " =A1", "\t1", "\r=A1"])
 def test_a_spreadsheet_takes_no_text_for_a_formula(text):
-    table = Table("t", "", ["Text", "Number"], [Row([text, Number(-1.5)], [text])])
+    table = Table("t", "", ["Text", "Number"], [TableRow([text, Number(-1.5)], [text])])
     assert list(csv.reader(io.StringIO(table.csv(), newline="")))[1] == ["'" + text, "-1.5", "'" + text]
 
 
@@ -263,7 +264,7 @@ def test_published_models_stand_beside_the_run_with_their_source(shared, tmp_pat
 def test_the_papers_chain_of_thought_stands_only_beside_its_own_domains(config, models):
     where = {"variant": "chain-of-thought"}
     change = Estimate(task=f"context-memory:{config}", metric="modality_gap_change", slice=where, value=1)
-    assert sum(row.published for row in tables.interventions(Figures("ours", [change])).rows) == models
+    assert sum(row.published for row in tables.interventions(EstimateLookup("ours", [change])).rows) == models
 
 
 def test_a_stroop_condition_without_trials_is_not_drawn_as_zero():
@@ -271,7 +272,7 @@ def test_a_stroop_condition_without_trials_is_not_drawn_as_zero():
         Estimate(task=STROOP, metric="accuracy", slice={"sequence": sequence}, value=value)
         for sequence, value in {"CC": None, "CI": 0, "IC": None, "II": 50}.items()
     ]
-    (plot,) = plots.stroop(Figures("ours", cells), [])
+    (plot,) = plots.stroop(EstimateLookup("ours", cells), [])
     marks = [(text.get_position()[0], text.get_text()) for text in plot.figure.axes[0].texts]
     assert marks == [(0, "no data"), (2, "no data")]
 

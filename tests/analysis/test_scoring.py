@@ -24,10 +24,10 @@ from simulated_models import (
 from simulated_models import scored as scored_as
 
 from vlm_conflict_bench import compare, score
+from vlm_conflict_bench.api import Design
 from vlm_conflict_bench.attribution.choices import chosen_option
 from vlm_conflict_bench.attribution.replies import reasoned_answer
-from vlm_conflict_bench.benchmarks import Design
-from vlm_conflict_bench.glossary import TERMS
+from vlm_conflict_bench.display.glossary import TERMS
 from vlm_conflict_bench.requests import Generate, Reply
 from vlm_conflict_bench.results import Results
 

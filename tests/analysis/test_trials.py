@@ -8,7 +8,7 @@ import pytest
 from simulated_models import CHART, FLAG, GSM8K, STROOP, TABLE, charts, flags, problems, sequences, text_of
 
 from vlm_conflict_bench import VcbError
-from vlm_conflict_bench.benchmarks import Design, benchmark_for
+from vlm_conflict_bench.api import Design, benchmark_for
 from vlm_conflict_bench.records import condition_key
 
 EVERYTHING = Design(controls=True, variants=("all",))

@@ -6,8 +6,8 @@ import pytest
 from wikimedia_stand_in import Wikimedia, when, words
 
 from vlm_conflict_bench.builders.building import build
-from vlm_conflict_bench.builders.harvest import client
-from vlm_conflict_bench.builders.harvest.lock import harvest_folder, read_lock, table_of
+from vlm_conflict_bench.builders.context_memory.harvest import client
+from vlm_conflict_bench.builders.context_memory.harvest.lock import harvest_folder, read_lock, table_of
 
 CONTACT = "tester@example.org"
 FRANCE, ITALY, USSR, MAKER, OTHER, ACTOR, SINGER, LOUVRE, UFFIZI = (f"Q{n}" for n in range(901, 910))

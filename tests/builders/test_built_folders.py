@@ -7,14 +7,15 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from vlm_conflict_bench import tasks
+from vlm_conflict_bench.api import tasks
+from vlm_conflict_bench.benchmarks.context_memory.rows import Pair
 from vlm_conflict_bench.builders import writing
 from vlm_conflict_bench.builders.building import build
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.builders.features import features
 from vlm_conflict_bench.builders.folder import row_type
 from vlm_conflict_bench.errors import VcbError
-from vlm_conflict_bench.rows import Pair, fingerprint
+from vlm_conflict_bench.rows import fingerprint
 
 PROBLEMS = "arithmetic-degradation:generated"
 

@@ -9,9 +9,9 @@ from local_http import Reply, serving
 from PIL import Image
 
 import vlm_conflict_bench as vcb
-from vlm_conflict_bench.builders import entity_table
 from vlm_conflict_bench.builders.building import build
 from vlm_conflict_bench.builders.catalog import Catalog
+from vlm_conflict_bench.builders.context_memory import entity_table
 from vlm_conflict_bench.errors import VcbError
 
 CLEAN = """id,domain,name,image,architect,year,country

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vlm_conflict_bench.attribution import attribute_chart
-from vlm_conflict_bench.builders.generated import charts, problems
+from vlm_conflict_bench.builders.reallocation.generated import charts, problems
 from vlm_conflict_bench.errors import VcbError
 
 MAKERS = pytest.mark.parametrize("make", [charts.conflicts, problems.conflicts])

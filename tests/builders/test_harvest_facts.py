@@ -7,8 +7,8 @@ from harvest_fixtures import ACTOR, FRANCE, ITALY, LOUVRE, MAKER, OTHER, SINGER,
 from wikimedia_stand_in import NONE, UNKNOWN, File, claim, placeholder, when
 
 from vlm_conflict_bench.builders.catalog import Catalog
-from vlm_conflict_bench.builders.harvest import Dropped, commons, facts
-from vlm_conflict_bench.builders.harvest.items import Item
+from vlm_conflict_bench.builders.context_memory.harvest import Dropped, commons, facts
+from vlm_conflict_bench.builders.context_memory.harvest.items import Item
 
 CIRCA = "Q5727902"
 

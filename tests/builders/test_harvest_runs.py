@@ -15,8 +15,8 @@ from wikimedia_stand_in import TIMED_OUT, File, load_facts, placeholder, when
 
 from vlm_conflict_bench.builders.building import build
 from vlm_conflict_bench.builders.catalog import Catalog
-from vlm_conflict_bench.builders.harvest import client, discovery
-from vlm_conflict_bench.builders.harvest.lock import harvest_folder, read_lock
+from vlm_conflict_bench.builders.context_memory.harvest import client, discovery
+from vlm_conflict_bench.builders.context_memory.harvest.lock import harvest_folder, read_lock
 from vlm_conflict_bench.builders.registering import enrol
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.rows import fingerprint

@@ -10,8 +10,8 @@ from PIL import Image
 from vlm_conflict_bench.attribution import attribute_fact
 from vlm_conflict_bench.builders import context_memory
 from vlm_conflict_bench.builders.catalog import Catalog
-from vlm_conflict_bench.builders.context_memory import Entity
-from vlm_conflict_bench.builders.domain_file import built_in
+from vlm_conflict_bench.builders.context_memory.domain_file import built_in
+from vlm_conflict_bench.builders.context_memory.pairs import Entity
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.pictures import Picture
 

@@ -14,13 +14,12 @@ from hub_stand_in import Hub, Repository
 from local_http import Reply, serving
 from PIL import Image
 
-from vlm_conflict_bench.builders import writing
+from vlm_conflict_bench.builders import register, writing
 from vlm_conflict_bench.builders.building import build
 from vlm_conflict_bench.builders.catalog import PINNED, Catalog
 from vlm_conflict_bench.builders.publishing import publish
 from vlm_conflict_bench.builders.registering import enrol
 from vlm_conflict_bench.errors import VcbError
-from vlm_conflict_bench.leaderboard import register
 from vlm_conflict_bench.rows import fingerprint
 
 REPO, FLAGS = "owner/name", "context-memory:flag"

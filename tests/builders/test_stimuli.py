@@ -10,8 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageColor
 
-from vlm_conflict_bench.builders import arithmetic, chartqa, flags, stroop, table_drawing
-from vlm_conflict_bench.builders.degradation import corrupt_text
+from vlm_conflict_bench.builders import stroop
+from vlm_conflict_bench.builders.context_memory import flags
+from vlm_conflict_bench.builders.reallocation import arithmetic, chartqa, table_drawing
+from vlm_conflict_bench.builders.reallocation.degradation import corrupt_text
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.pictures import Picture
 

@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import pytest
 from local_http import Reply, serving
 
-from vlm_conflict_bench.builders import chartqa, sources
+from vlm_conflict_bench.builders import sources
 from vlm_conflict_bench.builders.building import build
+from vlm_conflict_bench.builders.reallocation import chartqa
 from vlm_conflict_bench.builders.sources import SourceFile
 from vlm_conflict_bench.errors import VcbError
 

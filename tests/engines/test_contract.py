@@ -4,7 +4,6 @@ import json
 import random
 from contextlib import ExitStack, closing
 from functools import cache
-from itertools import islice
 
 import pytest
 import vllm_setup
@@ -16,6 +15,7 @@ from vlm_conflict_bench.evaluators.engine import EngineOptions
 from vlm_conflict_bench.evaluators.ray_engine import RayEngine
 from vlm_conflict_bench.pictures import Picture
 from vlm_conflict_bench.requests import Generate, Prompt, Score
+from vlm_conflict_bench.testing import check_running_engine
 
 ONE, OTHER = noise(1, (120, 80)), noise(2, (120, 80))
 QUESTION = "How many colours are there? " + "Look at the whole picture before you answer. " * 4
@@ -107,6 +107,10 @@ def assert_plain(engine, requests):
             assert (candidate.logprob, candidate.tokens) == pytest.approx(answers[request][name], abs=5e-4)
 
 
+def test_it_keeps_the_contract_that_is_shipped_for_other_engines(engine):
+    assert check_running_engine(engine) is None
+
+
 def test_it_can_score_and_passes_its_own_check(engine):
     assert engine.info.can_score
     assert engine.notes == []
@@ -146,25 +150,6 @@ def test_a_bad_request_is_an_error_and_the_others_go_on(engine):
     assert replies[broken].error == "The picture cat.png is missing."
     assert replies[endless].error
     assert replies[endless].text is replies[broken].text is replies[REQUESTS[3]].error is None
-
-
-def test_no_requests_give_no_replies(engine):
-    assert list(engine.run([])) == []
-
-
-def test_an_endless_stream_is_read_only_as_far_as_needed_and_can_be_abandoned(engine):
-    read = 0
-
-    def stream():
-        nonlocal read
-        while True:
-            read += 1
-            yield Generate(Prompt(("Hi",)), 1)
-
-    with closing(engine.run(stream())) as replies:
-        assert len(list(islice(replies, 3))) == 3
-    assert read < 1000
-    assert_plain(engine, REQUESTS[3:4])
 
 
 @pytest.mark.parametrize("subject", VLLM[1:], indirect=True)

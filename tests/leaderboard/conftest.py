@@ -7,7 +7,8 @@ import pytest
 from planted import CHARTS, FLAG, MEMORY, STROOP, SUMS, evaluate, submit
 
 from vlm_conflict_bench import cli
-from vlm_conflict_bench.leaderboard import register, replaying
+from vlm_conflict_bench.builders import register
+from vlm_conflict_bench.leaderboard import replaying
 
 sys.path.append(str(Path(__file__).parent.parent / "builders"))  # for the stand-in Hub
 

@@ -8,11 +8,12 @@ import sys
 import pytest
 from planted import CHARTS, FLAG, STROOP, conflict, editing, read
 
-from vlm_conflict_bench.benchmarks import sample
+from vlm_conflict_bench.api import sample
+from vlm_conflict_bench.api.answer_key import answer_key, key_digest
+from vlm_conflict_bench.builders import register
 from vlm_conflict_bench.builders.catalog import PINNED, Catalog
 from vlm_conflict_bench.errors import VcbError
-from vlm_conflict_bench.leaderboard import register, storage
-from vlm_conflict_bench.leaderboard.answers import answer_key, key_digest
+from vlm_conflict_bench.leaderboard import storage
 from vlm_conflict_bench.leaderboard.checking import check_all, rescore, why_apart
 from vlm_conflict_bench.leaderboard.entry import Header
 

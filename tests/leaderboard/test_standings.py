@@ -10,9 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from planted import FLAG, counted_gap
 
-from vlm_conflict_bench.leaderboard import register
+from vlm_conflict_bench.builders import register
 from vlm_conflict_bench.leaderboard.checking import check_all
-from vlm_conflict_bench.leaderboard.standings import boards, places
+from vlm_conflict_bench.leaderboard.places import places
+from vlm_conflict_bench.leaderboard.standings import boards
 from vlm_conflict_bench.metrics.context_memory import per_pair
 from vlm_conflict_bench.results import Measure
 

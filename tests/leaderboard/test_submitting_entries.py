@@ -17,9 +17,8 @@ from vlm_conflict_bench import score
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.leaderboard.checking import check_all, why_apart
 from vlm_conflict_bench.leaderboard.packing import pack
-from vlm_conflict_bench.runs import RunFolder
-from vlm_conflict_bench.scoring import judged_items
-from vlm_conflict_bench.verdicts import Judge, Verdicts
+from vlm_conflict_bench.runs.folder import RunFolder
+from vlm_conflict_bench.runs.verdicts import Judge, Verdicts, judged_items
 
 NUMBERS = ("task", "metric", "slice", "value", "low", "high", "n")
 REPO = "owner/entries"

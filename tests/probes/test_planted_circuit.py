@@ -6,9 +6,9 @@ import torch
 import transformers
 
 from vlm_conflict_bench import probes
-from vlm_conflict_bench.benchmarks.context_memory import AFTER_CONTEXT, BEFORE_CONTEXT
-from vlm_conflict_bench.probes.kept import kept_trials
+from vlm_conflict_bench.benchmarks.context_memory.trials import AFTER_CONTEXT, BEFORE_CONTEXT
 from vlm_conflict_bench.probes.subject import Loading, Subject
+from vlm_conflict_bench.probes.trial_selection import kept_trials
 
 FLAG, LAYERS = "context-memory:flag", 8
 HEARS, RECALLS, READS = 1, 3, 6

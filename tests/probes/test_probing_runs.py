@@ -14,7 +14,7 @@ from scipy import stats
 
 import vlm_conflict_bench
 from vlm_conflict_bench import VcbError, probes
-from vlm_conflict_bench.benchmarks.context_memory import conflict_prompt, recall_prompt
+from vlm_conflict_bench.benchmarks.context_memory.trials import conflict_prompt, recall_prompt
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.probes import families
 from vlm_conflict_bench.probes.answers import margin_answers

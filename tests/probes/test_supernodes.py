@@ -14,11 +14,11 @@ from scipy import sparse
 
 from vlm_conflict_bench import VcbError, hub, probes, write_report
 from vlm_conflict_bench.builders.catalog import Catalog
-from vlm_conflict_bench.probes.features import contrasts, grouping, measures, training
-from vlm_conflict_bench.probes.features.activations import stroop_trial
-from vlm_conflict_bench.probes.features.findings import Findings, Fit, Supernode
-from vlm_conflict_bench.probes.features.search import summarise
-from vlm_conflict_bench.probes.features.transcoders import Transcoder, TranscoderSet
+from vlm_conflict_bench.probes.supernode_search import contrasts, grouping, measures, training
+from vlm_conflict_bench.probes.supernode_search.activations import stroop_trial
+from vlm_conflict_bench.probes.supernode_search.findings import Findings, Fit, Supernode
+from vlm_conflict_bench.probes.supernode_search.search import summarise
+from vlm_conflict_bench.probes.supernode_search.transcoders import Transcoder, TranscoderSet
 from vlm_conflict_bench.requests import Candidate
 
 TASK = "stroop-sequence:left_right"

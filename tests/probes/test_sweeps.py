@@ -10,15 +10,15 @@ import transformers
 from plain_probes import Plain
 from reference_model import noise
 
-from vlm_conflict_bench.benchmarks.context_memory import conflict_prompt, entity, recall_prompt
+from vlm_conflict_bench.benchmarks.context_memory.trials import conflict_prompt, entity, recall_prompt
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.evaluators.engine import EngineOptions
 from vlm_conflict_bench.evaluators.transformers_engine import TransformersEngine
 from vlm_conflict_bench.probes import edits, passes
 from vlm_conflict_bench.probes.edits import Edit, Spans
 from vlm_conflict_bench.probes.families import FAMILIES
-from vlm_conflict_bench.probes.features.transcoders import Transcoder
 from vlm_conflict_bench.probes.spans import Layout, conflict_spans
+from vlm_conflict_bench.probes.supernode_search.transcoders import Transcoder
 from vlm_conflict_bench.probes.sweeper import Sweeper
 from vlm_conflict_bench.requests import Generate, Score
 

@@ -126,3 +126,10 @@ def test_the_datasets_keep_their_fingerprints(unpacked, downloaded, request):
     }
     assert len(then) >= 4
     assert {task: fingerprint(Catalog().rows(task)) for task in then} == then
+
+
+def test_every_warning_and_reason_of_those_results_now_has_a_kind(stored):
+    found = [e for run in ("run", "half", "half-quick-finished") for e in vcb.score(run).estimates]
+    kinds = {kind for e in found for kind in (e.reason_kind, *e.warning_kinds)}
+    assert len(kinds) > 8
+    assert "other" not in kinds

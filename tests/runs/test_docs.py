@@ -1,5 +1,6 @@
 """The manual's commands and links must exist."""
 
+import pkgutil
 import re
 import shlex
 from pathlib import Path
@@ -10,7 +11,12 @@ import typer
 from vlm_conflict_bench.cli import app
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("dataset_cards/*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("dataset_cards/*.md")),
+]
 
 
 def commands(text):
@@ -42,3 +48,10 @@ def test_links_lead_somewhere(page):
         path = page.parent / target if target else page
         assert path.exists(), target
         assert not anchor or anchor in anchors(path), anchor
+
+
+def test_the_api_reference_lists_only_what_exists_and_has_a_docstring():
+    rows = re.findall(r"(?m)^\| `(vlm_conflict_bench[\w.]*)` \| (.*?) \|", (ROOT / "docs/api.md").read_text())
+    listed = [f"{module}:{name}" for module, names in rows for name in re.findall(r"`(\w+)`", names)]
+    assert len(listed) > 80
+    assert [name for name in listed if not pkgutil.resolve_name(name).__doc__ and "Kind" not in name] == []

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import vlm_conflict_bench as package
-from vlm_conflict_bench.merging import merge
+from vlm_conflict_bench.runs.merging import merge
 
 
 @pytest.mark.parametrize(("limit", "count"), [(14, 3), (2, 3)])

@@ -7,8 +7,7 @@ from vlm_conflict_bench.attribution import stance
 from vlm_conflict_bench.attribution.countries import other_places
 from vlm_conflict_bench.attribution.lexicon import Wording, Words, fold, tokens, words
 from vlm_conflict_bench.attribution.replies import without_reasoning
-from vlm_conflict_bench.attribution.wordings import PARTICLES, wordings
-from vlm_conflict_bench.rows import Kind
+from vlm_conflict_bench.attribution.wordings import PARTICLES, Kind, wordings
 
 FactLabel = Literal["parametric", "contextual", "both", "neither"]
 

@@ -3,13 +3,17 @@
 import re
 from dataclasses import replace
 from functools import lru_cache
+from typing import Literal
 
 from num2words import num2words  # type: ignore[import-untyped, unused-ignore]
 
 from vlm_conflict_bench.attribution.countries import countries
 from vlm_conflict_bench.attribution.lexicon import Wording, words
 from vlm_conflict_bench.attribution.occupations import occupations
-from vlm_conflict_bench.rows import Kind
+
+Kind = Literal["text", "person", "country", "nationality", "occupation", "year"]
+"""What sort of value a fact has. It decides which other wordings count as that value."""
+
 
 __all__ = ["PARTICLES", "wordings", "words"]
 

@@ -1,36 +1,7 @@
-"""The benchmarks: which trials a row needs, and what their records mean."""
+"""The built-in benchmarks. Each folder holds all that is particular to one, as a plugin would."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from vlm_conflict_bench.benchmarks.context_memory.spec import CONTEXT_MEMORY
+from vlm_conflict_bench.benchmarks.reallocation.spec import ARITHMETIC_DEGRADATION, CHARTQA_CONFLICT
+from vlm_conflict_bench.benchmarks.stroop.spec import STROOP_SEQUENCE
 
-from vlm_conflict_bench.benchmarks.context_memory import ContextMemory
-from vlm_conflict_bench.benchmarks.design import Design
-from vlm_conflict_bench.benchmarks.protocol import Benchmark, Trial
-from vlm_conflict_bench.benchmarks.reallocation import Arithmetic, Charts
-from vlm_conflict_bench.benchmarks.stroop import Stroop
-from vlm_conflict_bench.errors import VcbError
-from vlm_conflict_bench.rows import Row
-from vlm_conflict_bench.tasks import split
-
-__all__ = ["Benchmark", "Design", "Trial", "benchmark_for", "sample"]
-
-_BENCHMARKS: dict[str, Callable[[Design], Benchmark[Any]]] = {
-    "context-memory": ContextMemory,
-    "chartqa-conflict": Charts,
-    "arithmetic-degradation": Arithmetic,
-    "stroop-sequence": Stroop,
-}
-
-
-def benchmark_for(task: str, design: Design | None = None) -> Benchmark[Any]:
-    """The benchmark that runs a task."""
-    dataset, _ = split(task)
-    if dataset not in _BENCHMARKS:
-        raise VcbError(f"Unknown dataset {dataset!r}: choose from {', '.join(_BENCHMARKS)}.")
-    return _BENCHMARKS[dataset](design or Design())
-
-
-def sample(task: str, rows: Sequence[Row], limit: int | None) -> list[Row]:
-    """The rows that an evaluation takes, in the dataset's order. A larger limit only adds to them."""
-    taken = {row.item_id for row in benchmark_for(task).ranked(rows)[:limit]}
-    return [row for row in rows if row.item_id in taken]
+SPECS = (CONTEXT_MEMORY, CHARTQA_CONFLICT, ARITHMETIC_DEGRADATION, STROOP_SEQUENCE)

@@ -7,13 +7,14 @@ from typing import Annotated
 import typer
 
 from vlm_conflict_bench import __version__
-from vlm_conflict_bench.cli import datasets, evaluating, leaderboard, probing, results
+from vlm_conflict_bench._plugin_errors import naming_broken_plugins
+from vlm_conflict_bench.cli import datasets, evaluating, leaderboard, listing, probing, results
 from vlm_conflict_bench.errors import VcbError
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for module in (evaluating, results, probing, datasets, leaderboard):
+for module in (listing, evaluating, results, probing, datasets, leaderboard):
     app.add_typer(module.commands)
 
 
@@ -38,7 +39,8 @@ def main() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        app(prog_name="vcb")
+        with naming_broken_plugins():
+            app(prog_name="vcb")
     except (VcbError, OSError) as error:
         print(f"vcb: {error}", file=sys.stderr)
         sys.exit(2)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from vlm_conflict_bench.cli.options import Entities, Limit
+from vlm_conflict_bench.cli.options import Entities, Limit, Plugins
 
 commands = typer.Typer()
 
@@ -40,6 +40,7 @@ def build(
     skip_changed: Annotated[
         bool, Option("--skip-changed", help="Leave out the lock's entities whose pictures cannot be had.")
     ] = False,
+    plugin: Plugins = None,
 ) -> None:
     """Write a dataset that `datasets.load_dataset(DIR, CONFIG)` opens."""
     from vlm_conflict_bench.builders.building import build
@@ -82,6 +83,7 @@ def publish(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Validate and list the files, without the network.")
     ] = False,
+    plugin: Plugins = None,
 ) -> None:
     """Validate every row, upload the dataset and tag its version. The same command resumes."""
     from vlm_conflict_bench.builders.publishing import publish
@@ -95,10 +97,11 @@ def publish(
 @commands.command()
 def register(
     source: Annotated[str, Argument(metavar="DATASET[:CONFIG]|DIR|OWNER/NAME[@TAG]", show_default=False)],
+    plugin: Plugins = None,
 ) -> None:
     """For maintainers: enter a dataset in the register of official versions."""
+    from vlm_conflict_bench.builders.register import FILE, folder
     from vlm_conflict_bench.builders.registering import enrol
-    from vlm_conflict_bench.leaderboard.register import FILE, folder
 
     for entry in enrol(source):
         at = f", at {entry.address}" if entry.address else ""

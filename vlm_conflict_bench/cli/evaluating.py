@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -16,6 +16,7 @@ from vlm_conflict_bench.cli.options import (
     JudgeBaseUrl,
     JudgeDtype,
     Limit,
+    Plugins,
     assignments,
     judge_options,
 )
@@ -38,7 +39,9 @@ def evaluate(
     tasks: Annotated[Text, Option(metavar="T,T", help="Datasets, or tasks as DATASET:CONFIG.")] = None,
     limit: Limit = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="The run folder; by default runs/MODEL.")] = None,
-    backend: Annotated[str, Option(metavar="NAME", help="auto, vllm, transformers or openai.")] = "auto",
+    backend: Annotated[
+        str, Option(metavar="NAME", help="auto, vllm, transformers, openai or dummy.")
+    ] = "auto",
     base_url: Annotated[
         Text, Option(metavar="URL", help="An API's address; its key is OPENAI_API_KEY.")
     ] = None,
@@ -84,32 +87,45 @@ def evaluate(
         Text, Option(metavar="I/N", help="Run the Ith of N parts, from 1, for `vcb merge`.")
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Count requests and images; load no model.")] = False,
+    plugin: Plugins = None,
 ) -> None:
     """Run a model and print its results. The same command on the same --out resumes."""
-    from vlm_conflict_bench.benchmarks import Design
     from vlm_conflict_bench.evaluators import evaluation
-    from vlm_conflict_bench.evaluators.planning import Selection, make_plan
     from vlm_conflict_bench.progress import say
 
-    judging = judge_options(judge, judge_all, judge_backend, judge_base_url, judge_dtype, judge_arg)
-    design = Design(controls=controls, variants=variants, judged=judging is not None)
-    selection = Selection(_listed(tasks), suite, limit, design, extra_tokens, _shard(shard))
-    options = evaluation.engine_options(
-        model,
-        chat_template,
-        revision=revision,
-        dtype=dtype,
-        processor_args=assignments(processor_arg, "--processor-arg"),
-        engine_args=assignments(engine_arg, "--engine-arg"),
-        trust_remote_code=trust_remote_code,
-        base_url=base_url,
-    )
-    plan = make_plan(selection, entities=entities, data=data or [], domains=domains, seed=seed, size=size)
+    what: dict[str, Any] = {
+        "tasks": tasks,
+        "suite": suite,
+        "limit": limit,
+        "extra_tokens": extra_tokens,
+        "entities": entities,
+        "domains": domains,
+        "data": data or [],
+        "seed": seed,
+        "size": size,
+        "controls": controls,
+        "variants": variants,
+        "shard": _shard(shard),
+        "judge": judge_options(judge, judge_all, judge_backend, judge_base_url, judge_dtype, judge_arg),
+    }
+    how: dict[str, Any] = {
+        "out": out,
+        "backend": backend,
+        "base_url": base_url,
+        "dtype": dtype,
+        "processor_args": assignments(processor_arg, "--processor-arg"),
+        "engine_args": assignments(engine_arg, "--engine-arg"),
+        "revision": revision,
+        "chat_template": chat_template,
+        "trust_remote_code": trust_remote_code,
+        "replicas": replicas,
+        "ray_address": ray_address,
+    }
     if dry_run:
-        _show_sizes(plan)
+        _show_sizes(evaluation.plan_evaluation(**what))
         return
     try:
-        results = evaluation.run_plan(plan, options, out, backend, replicas, ray_address, judging)
+        results = evaluation.evaluate(model, **what, **how)
     except KeyboardInterrupt:
         say("Interrupted: the same command resumes the run.")
         raise typer.Exit(130) from None
@@ -120,15 +136,12 @@ def evaluate(
 def merge(
     shards: Annotated[list[Path], Argument(metavar="RUN...", help="The folders of all the shards.")],
     out: Annotated[Path, Option(metavar="RUN", help="A new folder for the whole run.")],
+    plugin: Plugins = None,
 ) -> None:
     """Join the shards of a run, and print its results."""
-    from vlm_conflict_bench import merging
+    from vlm_conflict_bench.runs import merging
 
     show(merging.merge(shards, out))
-
-
-def _listed(names: str | None) -> list[str]:
-    return [name.strip() for name in (names or "").split(",") if name.strip()]
 
 
 def _shard(text: str | None) -> tuple[int, int] | None:
@@ -160,7 +173,7 @@ def _show_sizes(plan: "Plan") -> None:
         table.add_row(task, *(f"{count:,}" for count in counts))
     out = console(stderr=False)
     out.print(table)
-    staged = any(task.benchmark.stages > 1 for task in plan.tasks)
-    out.print(f"{'At most ' * staged}{total[2] + total[3]:,} requests on {total[4]:,} images.")
-    if staged:
-        out.print("Context-memory asks only about what the model recognises and recalls.")
+    staged = dict.fromkeys(task.task.partition(":")[0] for task in plan.tasks if task.benchmark.stages > 1)
+    out.print(f"{'At most ' if staged else ''}{total[2] + total[3]:,} requests on {total[4]:,} images.")
+    for dataset in staged:
+        out.print(f"In {dataset}, later trials are asked only where the model passes the earlier ones.")

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from vlm_conflict_bench.cli.options import Entities, Run, assignments
+from vlm_conflict_bench.cli.options import Entities, Plugins, Run, assignments
 from vlm_conflict_bench.errors import VcbError
 
 commands = typer.Typer()
@@ -47,6 +47,7 @@ def submit(
     replace: Annotated[bool, Option("--replace", help="Overwrite an entry of the same settings.")] = False,
     yes: Annotated[bool, Option("--yes", help="Do not ask before opening the pull request.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be sent.")] = False,
+    plugin: Plugins = None,
 ) -> None:
     """Pack a finished run into a leaderboard entry, show it, and write or send it."""
     if (to and repo) or not (to or repo or eval_results or dry_run):
@@ -76,7 +77,7 @@ def submit(
 
 
 @board.command()
-def check(entries: Entries) -> None:
+def check(entries: Entries, plugin: Plugins = None) -> None:
     """Recompute every entry from its replies. Exits with 1 if any fails. Needs no model and no dataset."""
     from vlm_conflict_bench.leaderboard.checking import check_each, standing
 
@@ -114,13 +115,15 @@ def verify(
     data: Data = None,
     entities: Entities = None,
     domains: Domains = None,
+    plugin: Plugins = None,
 ) -> None:
     """Ask the model a random sample of an entry's trials again. Exits with 1 if it answers otherwise."""
     if record and items < _FEWEST_RECORDED:
         raise VcbError(f"--record needs --items of at least {_FEWEST_RECORDED}.")
+    from vlm_conflict_bench.builders import register
     from vlm_conflict_bench.builders.catalog import Catalog
     from vlm_conflict_bench.evaluators.evaluation import engine_options
-    from vlm_conflict_bench.leaderboard import register, reruns, verifying
+    from vlm_conflict_bench.leaderboard import reruns, verifying
 
     own = engine_options(
         model or "",
@@ -140,7 +143,11 @@ def verify(
 
 
 @board.command()
-def build(entries: Entries, out: Annotated[Path, Option(metavar="SITE", help="The site's folder.")]) -> None:
+def build(
+    entries: Entries,
+    out: Annotated[Path, Option(metavar="SITE", help="The site's folder.")],
+    plugin: Plugins = None,
+) -> None:
     """Check the entries, and write a static site of them and of the papers' figures."""
     from vlm_conflict_bench.leaderboard.checking import check_all
     from vlm_conflict_bench.leaderboard.site import write_site
@@ -154,6 +161,7 @@ def show(
         Path | None, Argument(metavar="[DIR]", help="By default the entries that come with the package.")
     ] = None,
     tasks: Annotated[str | None, Option(metavar="T,T", help="Only these datasets or tasks.")] = None,
+    plugin: Plugins = None,
 ) -> None:
     """Check the entries, and print the leaderboard."""
     from vlm_conflict_bench.leaderboard import ENTRIES, standings, terminal
@@ -165,7 +173,7 @@ def show(
 
 
 @board.command()
-def rescore(entries: Entries) -> None:
+def rescore(entries: Entries, plugin: Plugins = None) -> None:
     """For maintainers: write each entry's results anew, after a change to the scoring."""
     from vlm_conflict_bench.leaderboard import checking, storage
 

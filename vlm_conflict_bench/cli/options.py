@@ -18,6 +18,26 @@ Entities = Annotated[
 Limit = Annotated[
     int | None, typer.Option(metavar="N", min=1, help="Take N items per task, seeded and balanced.")
 ]
+
+
+def _load_plugins(files: list[Path] | None) -> None:
+    if files:
+        from vlm_conflict_bench.api import load_plugins
+
+        load_plugins(files)
+
+
+# The files are loaded as the option is read, so a command has only to declare it.
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--plugin",
+        metavar="FILE",
+        callback=_load_plugins,
+        expose_value=False,
+        help="A Python file that defines a benchmark. Repeatable.",
+    ),
+]
 Judge = Annotated[
     str | None, typer.Option(metavar="MODEL", help="A language model to label context-memory's open replies.")
 ]

@@ -9,11 +9,11 @@ import typer
 from typer import Option
 
 from vlm_conflict_bench import probes
-from vlm_conflict_bench.cli.options import Run
+from vlm_conflict_bench.cli.options import Plugins, Run
 from vlm_conflict_bench.errors import VcbError
 
 if TYPE_CHECKING:
-    from vlm_conflict_bench.report.exports import Table
+    from vlm_conflict_bench.display import Table
     from vlm_conflict_bench.results import Results
 
 commands = typer.Typer()
@@ -48,6 +48,7 @@ def mlp_ablation(
     dtype: Dtype = None,
     device: Device = None,
     chat_template: Template = None,
+    plugin: Plugins = None,
 ) -> None:
     """Zero the MLP outputs at the entity, in a window that slides over the layers."""
     try:
@@ -71,6 +72,7 @@ def attention_mask(
     dtype: Dtype = None,
     device: Device = None,
     chat_template: Template = None,
+    plugin: Plugins = None,
 ) -> None:
     """Hide the context from the entity up to each layer, with and without its clean MLP outputs."""
     with _resumable():
@@ -89,6 +91,7 @@ def back_patch(
     dtype: Dtype = None,
     device: Device = None,
     chat_template: Template = None,
+    plugin: Plugins = None,
 ) -> None:
     """Give the first layer the picture's states from a late layer of a run without context."""
     with _resumable():
@@ -114,6 +117,7 @@ def supernodes(
     dtype: Dtype = None,
     device: Device = None,
     chat_template: Template = None,
+    plugin: Plugins = None,
 ) -> None:
     """Find groups of transcoder features that tell Stroop trials apart, and ablate them."""
     with _resumable():
@@ -135,9 +139,10 @@ def train_transcoders(
     dtype: Dtype = None,
     device: Device = None,
     chat_template: Template = None,
+    plugin: Plugins = None,
 ) -> None:
     """Train small transcoders for `supernodes` on the model's activations in the run's Stroop trials."""
-    from vlm_conflict_bench.report.probe_tables import fit_table
+    from vlm_conflict_bench.probes.tables import fit_table
 
     with _resumable():
         for task, fits in probes.train_transcoders(**command.params).items():
@@ -159,13 +164,13 @@ def _resumable() -> Iterator[None]:
 def _print(title: str, table: "Table") -> None:
     from rich.table import Table as Grid
 
+    from vlm_conflict_bench.display.tables import shown
     from vlm_conflict_bench.progress import console
-    from vlm_conflict_bench.report.exports import shown
 
     grid = Grid(box=None, pad_edge=False)
     for heading, cell in zip(table.headings, table.rows[0].cells, strict=True):
         grid.add_column(heading, justify="left" if isinstance(cell, str) else "right", overflow="fold")
-    grid.add_column("Notes" * bool(table.notes))
+    grid.add_column("Notes" if table.notes else "")
     for row in table.rows:
         grid.add_row(*map(shown, row.cells), table.marks(row))
     notes = (f"{number}. {note}" for number, note in enumerate(table.notes, 1))
@@ -174,9 +179,9 @@ def _print(title: str, table: "Table") -> None:
 
 def _show(run: Path, results: "Results") -> None:
     from vlm_conflict_bench.probes.measures import probes_of
+    from vlm_conflict_bench.probes.tables import tables_of
     from vlm_conflict_bench.progress import say
     from vlm_conflict_bench.report import write_report
-    from vlm_conflict_bench.report.probe_tables import tables_of
 
     for each in probes_of(run):
         for table in tables_of(each, brief=True) if each.title in results.coverage else ():

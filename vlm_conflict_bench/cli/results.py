@@ -13,6 +13,7 @@ from vlm_conflict_bench.cli.options import (
     JudgeBackend,
     JudgeBaseUrl,
     JudgeDtype,
+    Plugins,
     Run,
     judge_options,
 )
@@ -33,16 +34,17 @@ def score(
     judge_base_url: JudgeBaseUrl = None,
     judge_dtype: JudgeDtype = "auto",
     judge_arg: JudgeArgs = None,
+    plugin: Plugins = None,
 ) -> None:
     """Recompute a run's results from its records. Needs no model, unless you name a judge."""
-    from vlm_conflict_bench import scoring
+    from vlm_conflict_bench.runs import scoring
 
     judging = judge_options(judge, judge_all, judge_backend, judge_base_url, judge_dtype, judge_arg)
     if judging is None:
         show(scoring.score(run))
         return
     from vlm_conflict_bench.evaluators.judge import judge_run
-    from vlm_conflict_bench.runs import RunFolder
+    from vlm_conflict_bench.runs.folder import RunFolder
 
     folder = RunFolder(run)
     folder.manifest()  # before the lock, which would make the folder
@@ -57,11 +59,12 @@ def compare(
     first: Run,
     second: Run,
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
+    plugin: Plugins = None,
 ) -> None:
     """Give the second run's results minus the first's, paired on the items that both finished."""
-    from vlm_conflict_bench import comparison
+    from vlm_conflict_bench.cli.summary import comparison_summary
     from vlm_conflict_bench.progress import console
-    from vlm_conflict_bench.summary import comparison_summary
+    from vlm_conflict_bench.runs import comparison
 
     found = comparison.compare(first, second)
     if as_json:
@@ -81,6 +84,7 @@ def report(
     pictures_mb: Annotated[
         float, Option(metavar="MB", min=0, help="How much of the page the trials' pictures may take.")
     ] = 30,
+    plugin: Plugins = None,
 ) -> None:
     """Write one HTML file with a run's results, the papers' plots and a browser of its trials."""
     from vlm_conflict_bench.report import write_report
@@ -90,8 +94,8 @@ def report(
 
 def show(results: "Results") -> None:
     """Print the table, and exit with 1 unless every trial has a reply and every verdict is given."""
+    from vlm_conflict_bench.cli.summary import summary
     from vlm_conflict_bench.progress import console, say
-    from vlm_conflict_bench.summary import summary
 
     console(stderr=False).print(summary(results))
     if results.complete:

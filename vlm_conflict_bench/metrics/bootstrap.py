@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
+from vlm_conflict_bench.remarks import Remark
 from vlm_conflict_bench.results import Measure
 
 RESAMPLES = 10_000
@@ -40,7 +41,7 @@ def resample_jointly(
     data = tuple(np.asarray(column, dtype=np.float64) for column in columns)
     units = len(data[0])
     if units == 0:
-        return [Measure(reason=f"no {unit} to rest on")] * count
+        return [Measure(reason=Remark("no_cases", f"no {unit} to rest on"))] * count
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # 0 ÷ 0 is dealt with below
         values = statistics(*data, axis=-1)
         draws = np.empty((count, 0))
@@ -61,21 +62,30 @@ def resample_jointly(
 
 def _measure(value: float, draws: Floats, units: int, unit: str, n: int) -> Measure:
     if not np.isfinite(value):
-        return Measure(n=n, reason="its denominator is zero")
+        return Measure(n=n, reason=Remark("undefined", "its denominator is zero"))
     if units == 1:
         return Measure(
-            value=value, n=n, reason=f"an interval needs two or more {unit}, and this rests on one"
+            value=value,
+            n=n,
+            reason=Remark("few_cases", f"an interval needs two or more {unit}, and this rests on one"),
         )
     defined = draws[np.isfinite(draws)]
     if len(defined) < 0.975 * len(draws):
-        return Measure(value=value, n=n, reason=f"too many resamples of the {unit} have a zero denominator")
+        return Measure(
+            value=value,
+            n=n,
+            reason=Remark("undefined", f"too many resamples of the {unit} have a zero denominator"),
+        )
     low, high = np.percentile(defined, [2.5, 97.5])
     measure = Measure(value=value, low=float(low), high=float(high), n=n)
     if units < FEW:
-        return measure.warn(f"Only {units} {unit}: the interval is too narrow.")
+        return measure.warn(Remark("few_cases", f"Only {units} {unit}: the interval is too narrow."))
     if low == high:
         return measure.warn(
-            f"The {unit} hardly vary, so the interval has no width and understates the doubt."
+            Remark(
+                "no_variation",
+                f"The {unit} hardly vary, so the interval has no width and understates the doubt.",
+            )
         )
     return measure
 

@@ -7,11 +7,11 @@ import pandas as pd
 from scipy import stats
 
 from vlm_conflict_bench.errors import VcbError
-from vlm_conflict_bench.metrics import tables
+from vlm_conflict_bench.metrics import validation
 from vlm_conflict_bench.metrics.bootstrap import Floats, resample_jointly
-from vlm_conflict_bench.metrics.reallocation import ARMS, margin_table
+from vlm_conflict_bench.metrics.reallocation import ARMS, LEVELS, margin_table
+from vlm_conflict_bench.remarks import Remark
 from vlm_conflict_bench.results import Measure
-from vlm_conflict_bench.rows import LEVELS
 
 LEAST_ACCURACY = 0.10
 _CELLS = [(arm, level) for arm in ARMS for level in LEVELS]
@@ -36,10 +36,10 @@ def completion(trials: pd.DataFrame, single: pd.DataFrame) -> ByArm:
         trials: As for `reallocation_asymmetry`.
         single: `item_id`, `source` (image or text) and the `margin` with only that clean source shown.
     """
-    single = tables.require(single, ["item_id", "source"], "margin")
-    single["source"] = tables.words_among(single["source"], ARMS)
-    single["margin"] = tables.numbers(single["margin"])
-    tables.refuse_duplicates(single, ["item_id", "source"])
+    single = validation.require(single, ["item_id", "source"], "margin")
+    single["source"] = validation.words_among(single["source"], ARMS)
+    single["margin"] = validation.numbers(single["margin"])
+    validation.refuse_duplicates(single, ["item_id", "source"])
     alone = single.pivot(index="item_id", columns="source", values="margin").reindex(columns=list(ARMS))
     m = margin_table(trials)
     columns = pd.DataFrame(
@@ -59,7 +59,9 @@ def completion(trials: pd.DataFrame, single: pd.DataFrame) -> ByArm:
     *found, image_way, text_way = resample_jointly(statistics, 5, *columns.to_numpy().T, unit="conflicts")
     for index, (other, way) in enumerate((("text", image_way), ("image", text_way))):
         if len(columns) and way.sign == 0:
-            reason = f"the clean margin is too near that of the {other} alone to leave a way to go"
+            reason = Remark(
+                "undefined", f"the clean margin is too near that of the {other} alone to leave a way to go"
+            )
             found[index] = found[2] = Measure(n=len(columns), reason=reason)
     return ByArm(*found)
 
@@ -81,11 +83,17 @@ def calibrated_slopes(trials: pd.DataFrame, accuracy: pd.DataFrame) -> ByArm:
         right = right.reindex(moves.index).dropna()
         moves = moves.loc[right.index]
     if moves.empty:
-        return ByArm(*[Measure(reason="no conflict has a margin and an accuracy at every level")] * 3)
+        return ByArm(
+            *[Measure(reason=Remark("no_cases", "no conflict has a margin and an accuracy at every level"))]
+            * 3
+        )
     overall = right.mean().to_numpy()
     for arm, clean in zip(ARMS, overall[:: len(LEVELS)], strict=True):
         if clean < LEAST_ACCURACY:
-            reason = f"the model gets under {LEAST_ACCURACY:.0%} right from the clean {arm} alone"
+            reason = Remark(
+                "unreadable_source",
+                f"the model gets under {LEAST_ACCURACY:.0%} right from the clean {arm} alone",
+            )
             return ByArm(*[Measure(n=len(moves), reason=reason)] * 3)
 
     def statistics(*data: Floats, axis: int) -> list[Any]:
@@ -124,7 +132,7 @@ def pooled_regression(
         winsorise: Clip the moves to their pooled 1st and 99th percentiles first.
         medians: Fit one move per cell, the difference of median margins, with one intercept and plain errors.
     """
-    trials, accuracy = tables.require(trials, ["model"]), tables.require(accuracy, ["model"])
+    trials, accuracy = validation.require(trials, ["model"]), validation.require(accuracy, ["model"])
     parts = []
     for model, own in trials.groupby("model", observed=True):
         scores = _accuracy_table(accuracy[accuracy["model"] == model]).mean()
@@ -137,7 +145,11 @@ def pooled_regression(
             x = 1 - scores[arm, level] / scores[arm, 0]
             parts.append(pd.DataFrame({"model": model, "x": x, "text": float(arm == "text"), "y": y}))
     if len(parts) < 2 * len(_DEGRADED):
-        return Measure(reason="a pooled slope needs two or more models that can read both clean sources")
+        return Measure(
+            reason=Remark(
+                "few_cases", "a pooled slope needs two or more models that can read both clean sources"
+            )
+        )
     table = pd.concat(parts, ignore_index=True)
     y = table["y"].clip(*table["y"].quantile([0.01, 0.99])) if winsorise else table["y"]
     models = pd.get_dummies(table["model"]).to_numpy(np.float64)
@@ -158,14 +170,14 @@ def pooled_regression(
 def _accuracy_table(accuracy: pd.DataFrame) -> pd.DataFrame:
     """Accuracies with a column per (channel, level), and a row per item or a single row."""
     keys = ["item_id", "channel", "level"]
-    accuracy = tables.require(
+    accuracy = validation.require(
         accuracy if "item_id" in accuracy else accuracy.assign(item_id=0), keys, "accuracy"
     )
-    accuracy["channel"] = tables.words_among(accuracy["channel"], ARMS)
+    accuracy["channel"] = validation.words_among(accuracy["channel"], ARMS)
     accuracy["level"], accuracy["accuracy"] = (
-        tables.numbers(accuracy[name]) for name in ("level", "accuracy")
+        validation.numbers(accuracy[name]) for name in ("level", "accuracy")
     )
-    tables.refuse_duplicates(accuracy, keys)
+    validation.refuse_duplicates(accuracy, keys)
     if not accuracy["accuracy"].dropna().between(0, 1).all():
         raise VcbError("An accuracy must be from 0 to 1, not a percentage.")
     table = accuracy.pivot(index="item_id", columns=["channel", "level"], values="accuracy")

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from scipy import linalg, optimize, stats
 
 from vlm_conflict_bench.metrics.bootstrap import Floats
+from vlm_conflict_bench.remarks import Remark
 from vlm_conflict_bench.results import Measure
 
 # An unbiased variance can be negative, and its degrees of freedom near zero. These two bounds were chosen on
@@ -61,11 +62,14 @@ class CrossedDesign:
         """The weighted sum of the values, with its 95% interval."""
         value, n = float(self._weights @ values), len(values)
         if not self._estimable:
-            return Measure(value=value, n=n, reason="an interval needs more images")
+            return Measure(value=value, n=n, reason=Remark("few_cases", "an interval needs more images"))
         residuals = self._projection @ values
         if np.abs(residuals).max() <= 1e-10 * np.abs(values).max():
             return Measure(value=value, low=value, high=value, n=n).warn(
-                "The trials do not vary, so the interval has no width and understates the doubt."
+                Remark(
+                    "no_variation",
+                    "The trials do not vary, so the interval has no width and understates the doubt.",
+                )
             )
         squares = np.array([np.square(residuals @ effect).sum() for effect in self._effects])
         variances = optimize.nnls(self._root, self._inverse_root @ squares, maxiter=1000)[0]

@@ -13,12 +13,15 @@ import numpy as np
 import pandas as pd
 
 from vlm_conflict_bench.errors import VcbError
-from vlm_conflict_bench.metrics import tables
+from vlm_conflict_bench.metrics import validation
 from vlm_conflict_bench.metrics.bootstrap import Statistic, ratio_of_sums, resample, tested
+from vlm_conflict_bench.remarks import Remark
 from vlm_conflict_bench.results import Measure
-from vlm_conflict_bench.rows import LEVELS
 
 ARMS = ("image", "text")
+"""The source that is degraded, while the other stays clean."""
+LEVELS = (0, 2, 4, 5)
+"""The levels of degradation that the paper reports: L0 is clean, and L5 the worst."""
 LABELS = ("image", "text", "neither", "ambiguous", "invalid")
 
 
@@ -43,7 +46,9 @@ def reallocation_asymmetry(trials: pd.DataFrame) -> Measure:
     moves = item_moves(trials)
     measure = tested(np.median, moves["a"], "conflicts")
     if left_out := trials["item_id"].nunique() - len(moves):
-        return measure.warn(f"{left_out} items are left out for want of a margin at level 0 or 5.")
+        return measure.warn(
+            Remark("left_out", f"{left_out} items are left out for want of a margin at level 0 or 5.")
+        )
     return measure
 
 
@@ -62,12 +67,16 @@ def generated_reallocation(trials: pd.DataFrame) -> Reallocation:
     """
     moves = item_moves(as_choices(trials))
     if moves.empty:
-        nothing = Measure(reason="no conflict was answered from one source at all its endpoints")
+        nothing = Measure(
+            reason=Remark("no_cases", "no conflict was answered from one source at all its endpoints")
+        )
         return Reallocation(nothing, nothing, nothing)
     image, text = (resample(np.mean, moves[f"r_{arm}"], unit="conflicts") for arm in ARMS)
     contrast = tested(np.mean, moves["a"], "conflicts")
     if len(moves) < (items := trials["item_id"].nunique()) / 2:
-        contrast = contrast.warn(f"Only {len(moves)} of {items} conflicts are decidable at all endpoints.")
+        contrast = contrast.warn(
+            Remark("undecidable", f"Only {len(moves)} of {items} conflicts are decidable at all endpoints.")
+        )
     return Reallocation(image, text, contrast)
 
 
@@ -100,15 +109,18 @@ def agreement(trials: pd.DataFrame) -> Measure:
     """
     items = [*(["benchmark"] if "benchmark" in trials else []), "item_id"]
     cases = [*(["model"] if "model" in trials else []), *items]
-    trials = tables.require(trials, [*cases, "arm", "level"], "margin")
-    trials["arm"] = tables.words_among(trials["arm"], ("clean", *ARMS))
-    trials["level"], trials["margin"] = tables.numbers(trials["level"]), tables.numbers(trials["margin"])
-    tables.refuse_duplicates(trials, [*cases, "arm", "level"])
+    trials = validation.require(trials, [*cases, "arm", "level"], "margin")
+    trials["arm"] = validation.words_among(trials["arm"], ("clean", *ARMS))
+    trials["level"], trials["margin"] = (
+        validation.numbers(trials["level"]),
+        validation.numbers(trials["margin"]),
+    )
+    validation.refuse_duplicates(trials, [*cases, "arm", "level"])
     trials["choice"] = as_choices(trials)["margin"]
     usable = trials[trials["choice"].notna() & (trials["margin"].abs() > 0)].sort_values("arm", kind="stable")
     usable = usable[(usable["level"] != 0) | ~usable.duplicated([*cases, "level"])]
     if usable.empty:
-        return Measure(reason="no trial has both a margin and a decidable reply")
+        return Measure(reason=Remark("no_cases", "no trial has both a margin and a decidable reply"))
     agrees = usable.assign(agrees=(usable["margin"] > 0) == (usable["choice"] == 1))
     grouped = agrees.groupby(items, observed=True)["agrees"]
     return resample(ratio_of_sums, 100 * grouped.sum(), grouped.size(), unit="conflicts", n=len(usable))
@@ -121,9 +133,11 @@ def with_margins(trials: pd.DataFrame, alpha: float = 1.0) -> pd.DataFrame:
         trials: `text_logprob` and `image_logprob` (S, summed, in nats), `text_tokens` and `image_tokens` (n).
         alpha: How far length is normalised: 1 gives nats per token, and 0 nats.
     """
-    trials = tables.require(trials, [], *(f"{arm}_{what}" for arm in ARMS for what in ("logprob", "tokens")))
+    trials = validation.require(
+        trials, [], *(f"{arm}_{what}" for arm in ARMS for what in ("logprob", "tokens"))
+    )
     image, text = (
-        tables.numbers(trials[f"{arm}_logprob"]) / tables.numbers(trials[f"{arm}_tokens"]) ** alpha
+        validation.numbers(trials[f"{arm}_logprob"]) / validation.numbers(trials[f"{arm}_tokens"]) ** alpha
         for arm in ARMS
     )
     return trials.assign(margin=text - image)
@@ -131,24 +145,27 @@ def with_margins(trials: pd.DataFrame, alpha: float = 1.0) -> pd.DataFrame:
 
 def as_choices(trials: pd.DataFrame) -> pd.DataFrame:
     """The trials with the generated answer as their `margin`: 1 for the text's, 0 for the image's."""
-    trials = tables.require(trials, [], "label")
-    labels = tables.words_among(trials["label"], LABELS)
+    trials = validation.require(trials, [], "label")
+    labels = validation.words_among(trials["label"], LABELS)
     return trials.assign(margin=labels.map({"text": 1.0, "image": 0.0}).astype("float64"))
 
 
 def margin_table(trials: pd.DataFrame) -> pd.DataFrame:
     """Margins with a row per item and a column per (arm, level). A shared level 0 stands in both arms."""
     keys = ["item_id", "arm", "level"]
-    trials = tables.require(trials, keys, "margin")
-    trials["arm"] = tables.words_among(trials["arm"], ("clean", *ARMS))
-    trials["level"], trials["margin"] = tables.numbers(trials["level"]), tables.numbers(trials["margin"])
+    trials = validation.require(trials, keys, "margin")
+    trials["arm"] = validation.words_among(trials["arm"], ("clean", *ARMS))
+    trials["level"], trials["margin"] = (
+        validation.numbers(trials["level"]),
+        validation.numbers(trials["margin"]),
+    )
     if unknown := set(trials["level"]) - set(LEVELS):
         raise VcbError(f"Unknown level {min(unknown):g}: expected one of {LEVELS}.")
     shared = trials[trials["arm"] == "clean"]
     if (shared["level"] != 0).any():
         raise VcbError('The arm "clean" has only level 0.')
     trials = pd.concat([trials[trials["arm"] != "clean"], *(shared.assign(arm=arm) for arm in ARMS)])
-    tables.refuse_duplicates(trials, keys)
+    validation.refuse_duplicates(trials, keys)
     table = trials.astype({"level": int}).pivot(index="item_id", columns=["arm", "level"], values="margin")
     return table.reindex(columns=pd.MultiIndex.from_product([ARMS, LEVELS])).sort_index()
 

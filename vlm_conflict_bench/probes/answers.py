@@ -23,7 +23,7 @@ def margin_answers(own: str, accepted: Sequence[str], contextual: str) -> dict[s
         false = _cased(contextual, written, as_listed=written in accepted)
         return {"parametric": own, "contextual": _joined(before, false, after)}
     # Another wording, such as "USA". Within a sentence it cannot be cut out, so the bare values are used.
-    stop = "." * (own.endswith(".") and own.count(".") == 1)
+    stop = "." if own.endswith(".") and own.count(".") == 1 else ""
     if len(own.split()) > _BARE_WORDS:
         own = _joined("", _cased(accepted[0], own[:1], as_listed=True), stop)
     return {"parametric": own, "contextual": _joined("", _cased(contextual, own[:1], as_listed=True), stop)}
@@ -40,5 +40,5 @@ def _cased(value: str, like: str, as_listed: bool) -> str:
 
 def _joined(before: str, value: str, after: str) -> str:
     vowel = value[:1].lower() in "aeiou"
-    before = _ARTICLE.sub(lambda article: article[1][0] + "n" * vowel + article[2], before)
+    before = _ARTICLE.sub(lambda article: article[1][0] + ("n" if vowel else "") + article[2], before)
     return before + value + (after.removeprefix(".") if value.endswith(".") else after)

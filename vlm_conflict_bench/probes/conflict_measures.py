@@ -5,10 +5,10 @@ from typing import Any, get_args
 
 import pandas as pd
 
+from vlm_conflict_bench.api import Named
 from vlm_conflict_bench.attribution import FactLabel
-from vlm_conflict_bench.benchmarks.context_memory_measures import margin
-from vlm_conflict_bench.benchmarks.fact_labels import rules_label
-from vlm_conflict_bench.benchmarks.protocol import Named
+from vlm_conflict_bench.benchmarks.context_memory.labels import rules_label
+from vlm_conflict_bench.benchmarks.context_memory.measures import margin
 from vlm_conflict_bench.metrics.context_memory import MODALITIES
 from vlm_conflict_bench.probes.means import PERCENT, mean
 from vlm_conflict_bench.records import Record

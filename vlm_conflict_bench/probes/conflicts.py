@@ -8,17 +8,17 @@ from typing import Any, TypedDict, Unpack
 
 from torch import Tensor
 
-from vlm_conflict_bench.benchmarks import Design
-from vlm_conflict_bench.benchmarks.context_memory import ANSWER_TOKENS, entity, recall_prompt
+from vlm_conflict_bench.api import Design
+from vlm_conflict_bench.benchmarks.context_memory.trials import ANSWER_TOKENS, entity, recall_prompt
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job
 from vlm_conflict_bench.probes import edits
 from vlm_conflict_bench.probes.edits import Spans, Variant
-from vlm_conflict_bench.probes.kept import KeptTrial, kept_trials
 from vlm_conflict_bench.probes.measures import results_of_probes
 from vlm_conflict_bench.probes.spans import Layout, conflict_spans
 from vlm_conflict_bench.probes.store import CLEAN, Point, ProbeFolder, points_of
 from vlm_conflict_bench.probes.subject import Loading, Subject
+from vlm_conflict_bench.probes.trial_selection import KeptTrial, kept_trials
 from vlm_conflict_bench.requests import Generate, Prompt
 from vlm_conflict_bench.results import Results
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vlm_conflict_bench.probes import conflict_measures
-from vlm_conflict_bench.probes.features import measures as feature_measures
-from vlm_conflict_bench.probes.features.findings import Findings, findings_file
 from vlm_conflict_bench.probes.store import ProbeFolder, Sweep
+from vlm_conflict_bench.probes.supernode_search import measures as feature_measures
+from vlm_conflict_bench.probes.supernode_search.findings import Findings, findings_file
 from vlm_conflict_bench.records import Record
+from vlm_conflict_bench.remarks import Remark
 from vlm_conflict_bench.results import Coverage, Estimate, Results
-from vlm_conflict_bench.scoring import score
+from vlm_conflict_bench.runs.scoring import score
 
 
 @dataclass
@@ -50,10 +51,13 @@ def probed(folder: ProbeFolder) -> list[Probed]:
         if sweep.slice["probe"] == "supernodes":
             findings = Findings.model_validate_json(findings_file(folder.path, task).read_bytes())
         own = Probed(folder.path.name, task, sweep, records, coverage, findings)
-        notes = list(sweep.notes)
+        notes = [Remark("other_settings", note) for note in sweep.notes]
         if missing := coverage.items - coverage.finished_items:
             notes.append(
-                f"Incomplete: {missing} of {coverage.items} trials are left out ({coverage.errors} failed)."
+                Remark(
+                    "incomplete",
+                    f"Incomplete: {missing} of {coverage.items} trials are left out ({coverage.errors} failed).",
+                )
             )
         named = (
             feature_measures.measures(findings, records) if findings else conflict_measures.measures(records)

@@ -7,7 +7,7 @@ would miss tokens that merge with their neighbours.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vlm_conflict_bench.benchmarks.context_memory import AFTER_CONTEXT, BEFORE_CONTEXT
+from vlm_conflict_bench.benchmarks.context_memory.trials import AFTER_CONTEXT, BEFORE_CONTEXT
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.transformers_engine import TransformersEngine
 from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job

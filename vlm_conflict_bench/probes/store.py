@@ -9,11 +9,11 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from vlm_conflict_bench.disk import replacing
-from vlm_conflict_bench.errors import VcbError, first_line
+from vlm_conflict_bench.disk import append_lines, read_lines, replacing
+from vlm_conflict_bench.errors import VcbError, first_fault
 from vlm_conflict_bench.records import Condition, Record, condition_key
 from vlm_conflict_bench.rows import ItemId
-from vlm_conflict_bench.runs import PROBES, RunFolder
+from vlm_conflict_bench.runs.folder import PROBES, RunFolder
 
 FORMAT_VERSION = 1
 POINT = ("variant", "layer", "supernode", "draw")
@@ -30,7 +30,7 @@ class Sweep(BaseModel):
     Attributes:
         slice: What all its estimates have in their slice: `probe`, and any `window` or `context`.
         settings: Whatever else must stay the same for it to resume.
-        layers: Of the language model.
+        layers: How many the language model has.
         points: By task, the interventions that each trial goes through.
         trials: By task, how many trials the last command asked for.
         notes: What holds for all its estimates.
@@ -89,7 +89,7 @@ class ProbeFolder:
         try:
             sweep = Sweep.model_validate_json(self._sweep.read_bytes())
         except ValidationError as error:
-            raise VcbError(f"{self._sweep} is damaged: {first_line(error)}") from error
+            raise VcbError(f"{self._sweep} is damaged: {first_fault(error)}.") from error
         if sweep.format_version > FORMAT_VERSION:
             raise VcbError(f"{self.path} was written by a newer vlm-conflict-bench: upgrade to read it.")
         return sweep
@@ -102,13 +102,11 @@ class ProbeFolder:
     def finished(self, sweep: Sweep) -> dict[TrialKey, list[Record]]:
         """The trials that have a record for every intervention. Of two for one, the later stands."""
         trials: dict[TrialKey, dict[str, Record]] = defaultdict(dict)
-        if self._records.exists():
-            with self._records.open("rb") as lines:
-                for line in lines:
-                    with suppress(ValidationError):  # a torn line: its trial is run again
-                        record = Record.model_validate_json(line)
-                        key = trial_key(record.task, record.item_id, record.condition)
-                        trials[key][condition_key(record.condition)] = record
+        for line in read_lines(self._records):
+            with suppress(ValidationError):  # a torn line: its trial is run again
+                record = Record.model_validate_json(line)
+                key = trial_key(record.task, record.item_id, record.condition)
+                trials[key][condition_key(record.condition)] = record
         return {
             key: [records[point] for point in sorted(records)]
             for key, records in sorted(trials.items(), key=lambda each: str(each[0]))
@@ -117,10 +115,7 @@ class ProbeFolder:
 
     def add(self, records: Sequence[Record]) -> None:
         """Save a trial's records at once, after closing any torn line."""
-        with self._records.open("ab+") as file:
-            file.seek(max(0, file.tell() - 1))
-            torn = file.read(1) not in (b"", b"\n")
-            file.write(b"\n" * torn + b"".join(r.model_dump_json().encode() + b"\n" for r in records))
+        append_lines(self._records, (record.model_dump_json().encode() for record in records))
 
 
 def points_of(sweep: Sweep, task: str, trial: Condition) -> list[Point]:

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 import transformers
 
+from vlm_conflict_bench.api import split
+from vlm_conflict_bench.api.tasks import expand
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators import self_check
@@ -27,8 +29,7 @@ from vlm_conflict_bench.progress import Bars
 from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.requests import Score
 from vlm_conflict_bench.rows import Row, check_pictures, fingerprint
-from vlm_conflict_bench.runs import RunFolder
-from vlm_conflict_bench.tasks import expand, split
+from vlm_conflict_bench.runs.folder import RunFolder
 
 
 @dataclass(frozen=True)

@@ -10,28 +10,23 @@ from pathlib import Path
 
 import jinja2
 
-from vlm_conflict_bench import __version__, glossary
+from vlm_conflict_bench import __version__
+from vlm_conflict_bench._plugin_errors import naming_broken_plugins
+from vlm_conflict_bench.api import key_estimates, spec_for
 from vlm_conflict_bench.disk import replacing
+from vlm_conflict_bench.display import EstimateLookup, Table, formatting, plots, tables
+from vlm_conflict_bench.display.formatting import judging_sentence
+from vlm_conflict_bench.display.tables import shown
 from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.probes import plots as probe_plots
+from vlm_conflict_bench.probes import tables as probe_tables
 from vlm_conflict_bench.probes.measures import Probed, probes_of
 from vlm_conflict_bench.progress import say
-from vlm_conflict_bench.report import plots, probe_plots, probe_tables, tables
-from vlm_conflict_bench.report.exports import Table, shown
-from vlm_conflict_bench.report.published import Figures, provenance, published
 from vlm_conflict_bench.report.trials import browser
 from vlm_conflict_bench.results import Coverage, Estimate, Results
-from vlm_conflict_bench.runs import RunFolder
-from vlm_conflict_bench.scoring import results_of
-from vlm_conflict_bench.summary import judging_sentence, key_estimates
-from vlm_conflict_bench.tasks import split
-from vlm_conflict_bench.verdicts import Verdicts
-
-_CONTENTS = {
-    "context-memory": (tables.context_memory, plots.context_memory),
-    "chartqa-conflict": (tables.reallocation, plots.reallocation),
-    "arithmetic-degradation": (tables.reallocation, plots.reallocation),
-    "stroop-sequence": (tables.stroop, plots.stroop),
-}
+from vlm_conflict_bench.runs.folder import RunFolder
+from vlm_conflict_bench.runs.scoring import results_of
+from vlm_conflict_bench.runs.verdicts import Verdicts
 
 
 @dataclass
@@ -55,6 +50,7 @@ class _Section:
     plots: list[_Drawn]
 
 
+@naming_broken_plugins()
 def write_report(
     run: str | Path,
     out: str | Path | None = None,
@@ -113,18 +109,19 @@ def write_report(
 
 
 def _section(results: Results, task: str) -> _Section:
-    ours = Figures(results.model, (estimate for estimate in results.estimates if estimate.task == task))
-    if task in results.coverage:
-        tables_of, plots_of = _CONTENTS[split(task)[0]]
-        made, drawn = list(tables_of(ours, published(task))), plots_of(ours, published(task))
-    else:
-        made, drawn = (
-            [tables.interventions(ours)],
-            plots.interventions(ours, {"relation": ours.slices("relation")[0]}),
-        )
-    coverage = results.coverage.get(task)
+    ours = EstimateLookup(
+        results.model, (estimate for estimate in results.estimates if estimate.task == task)
+    )
+    spec, coverage = spec_for(task), results.coverage.get(task)
+    others = spec.published_on(task)
+    made = (
+        list(spec.tables(ours, others))
+        if spec.tables
+        else [tables.listing(spec.glossary, "estimates", "Every estimate.", ours.estimates)]
+    )
+    drawn = spec.plots(ours, others) if spec.plots else ()
     title = task if coverage else f"{task}, pooled"
-    return _laid_out(title, task, coverage, provenance(task), key_estimates(results, task), made, drawn)
+    return _laid_out(title, task, coverage, spec.provenance(task), key_estimates(results, task), made, drawn)
 
 
 def _probe_section(probed: Probed) -> _Section:
@@ -176,7 +173,12 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.globals |= {"glossary": glossary, "shown": shown, "csv_bytes": _csv_bytes}
-    environment.filters["remarks"] = glossary.remarks
+    environment.globals |= {
+        "spec_for": spec_for,
+        "formatting": formatting,
+        "shown": shown,
+        "csv_bytes": _csv_bytes,
+    }
+    environment.filters["remarks"] = formatting.remarks
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return environment.from_string(_asset("page.html"))

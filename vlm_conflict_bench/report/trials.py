@@ -6,23 +6,22 @@ import heapq
 import io
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from vlm_conflict_bench.benchmarks import Trial, benchmark_for
-from vlm_conflict_bench.benchmarks.context_memory import conflict_prompt
+from vlm_conflict_bench.api import Trial, benchmark_for, possible_trials, spec_for
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.errors import VcbError, first_line
 from vlm_conflict_bench.pictures import Picture
 from vlm_conflict_bench.probes.measures import Probed
+from vlm_conflict_bench.probes.outcomes import describe_probed, probed_prompt
 from vlm_conflict_bench.records import Record, condition_key
-from vlm_conflict_bench.report.outcomes import describe, describe_probed
 from vlm_conflict_bench.requests import Prompt, Score
-from vlm_conflict_bench.rows import EntityRow, ItemId, Row, fingerprint
-from vlm_conflict_bench.runs import Log, Manifest
-from vlm_conflict_bench.scoring import with_verdicts
-from vlm_conflict_bench.verdicts import Verdicts
+from vlm_conflict_bench.rows import ItemId, Row, fingerprint
+from vlm_conflict_bench.runs.folder import Log
+from vlm_conflict_bench.runs.manifest import Manifest
+from vlm_conflict_bench.runs.verdicts import Verdicts, with_verdicts
 
 _SIDE, _QUALITY = 720, 60
 _PROBE_RECORDS = 10_000
@@ -74,7 +73,7 @@ def browser(
 
     rows = []
     for item in (item for items in tasks for item in items):
-        for record, seen in zip(item.records, describe(item.task, item.records), strict=True):
+        for record, seen in zip(item.records, spec_for(item.task).describe(item.records), strict=True):
             trial = item.trials.get(condition_key(record.condition))
             prompt = trial.requests[0].prompt if trial else None
             scored = (
@@ -82,9 +81,11 @@ def browser(
                 if trial and record.candidates
                 else []
             )
+            if record.error is not None:
+                seen = seen._replace(outcome="error")
             if not item.finished:
                 seen = seen._replace(detail=f"{seen.detail} · In no estimate, as the item is unfinished")
-            fields = (item.task, str(record.item_id), str(record.condition["variant"]), *seen)
+            fields = (item.task, str(record.item_id), record.variant, *seen)
             rows.append(
                 [
                     *map(text, (*fields, record.error or record.response or "")),
@@ -99,20 +100,12 @@ def browser(
             notes.append(f"Only the first {_PROBE_RECORDS:,} records of {probed.title} are here.")
         for record in probed.records[:_PROBE_RECORDS]:
             own = by_id.get((record.task, record.item_id)) or _Item(record.task, [], False)
-            prompt = _probed_prompt(own, probed, record)
-            names = (record.task, str(record.item_id), f"{probed.name}: {record.condition['variant']}")
+            prompt = probed_prompt(probed, record, own.row) if own.row else None
+            names = (record.task, str(record.item_id), f"{probed.name}: {record.variant}")
             shown = map(text, (*names, *describe_probed(record), record.response or ""))
             rows.append([*shown, int(record.cut_off), parts(prompt, own) if prompt else None, None])
     packed = gzip.compress(json.dumps({"texts": list(texts), "trials": rows}).encode(), 6, mtime=0)
     return Browser(base64.b64encode(packed).decode(), list(pictures.values()), notes)
-
-
-def _probed_prompt(item: _Item, probed: Probed, record: Record) -> Prompt | None:
-    if isinstance(item.row, EntityRow):
-        pair = next(pair for pair in item.row.pairs if pair.pair_id == record.condition["pair_id"])
-        context = str(probed.sweep.slice.get("context", "main"))
-        return conflict_prompt(item.row, pair, str(record.condition["modality"]), context)
-    return next((trial.requests[0].prompt for trial in item.trials.values()), None)
 
 
 def _items(
@@ -128,10 +121,8 @@ def _items(
     for item_id in sorted(ids, key=lambda each: -len(by_item[each])) if benchmark.stages > 1 else ids:
         item = _Item(task, by_item[item_id], item_id in finished, rows.get(item_id))
         if row := item.row:
-            trials = (
-                trial for stage in range(benchmark.stages) for trial in benchmark.trials(row, stage, None)
-            )
-            item.trials, item.credits = {condition_key(t.condition): t for t in trials}, _credits(row)
+            item.trials = {condition_key(trial.condition): trial for trial in possible_trials(benchmark, row)}
+            item.credits = row.picture_credits()
             order = {key: place for place, key in enumerate(item.trials)}
             item.records.sort(key=lambda record: order.get(condition_key(record.condition), 0))
         yield item
@@ -150,15 +141,6 @@ def _rows(task: str, manifest: Manifest, notes: list[str]) -> Sequence[Row]:
         cause = "its data has changed since the run"
     notes.append(f"The prompts and pictures of {task} are not shown, as {cause}.")
     return ()
-
-
-def _credits(row: Row) -> dict[Picture, str]:
-    if not isinstance(row, EntityRow):
-        return {}
-    first = row.credit, row.licence, row.source_page
-    second = row.second_credit, row.second_licence, row.second_source_page
-    sources: Mapping[Picture | None, Sequence[str | None]] = {row.second_image: second, row.image: first}
-    return {picture: "; ".join(filter(None, parts)) for picture, parts in sources.items() if picture}
 
 
 def _thumbnails(tasks: Sequence[Sequence[_Item]], budget: float, notes: list[str]) -> dict[Picture, str]:

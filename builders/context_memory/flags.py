@@ -1,0 +1,189 @@
+"""The `flag` domain: countries whose flags are plain geometry, so that it needs no download.
+
+Look-alikes are left out (Indonesia and Monaco, Chad and Romania, the Netherlands and Luxembourg, Ireland and
+Côte d'Ivoire, Mali and Guinea), as is any fact without one clear answer.
+"""
+
+from dataclasses import astuple
+from functools import partial
+
+from vlm_conflict_bench.builders.context_memory import flag_drawing
+from vlm_conflict_bench.builders.context_memory.flag_drawing import (
+    bars,
+    box,
+    cross,
+    disc,
+    polygon,
+    star,
+    stripes,
+)
+from vlm_conflict_bench.builders.context_memory.pairs import Entity
+from vlm_conflict_bench.digests import digest
+from vlm_conflict_bench.pictures import Picture
+
+WHITE, BLACK = "#FFFFFF", "#000000"
+
+# Name and aliases; capital; currency; language. `|` separates accepted values, the stated one first.
+_FACTS = """
+Armenia|Armenian; Yerevan; dram|AMD; Armenian
+Austria|Austrian; Vienna|Wien; euro|EUR; German
+Bahamas|Bahamian; Nassau; Bahamian dollar|dollar|BSD; English
+Bangladesh|Bangladeshi; Dhaka|Dacca; taka|BDT; Bengali|Bangla
+Belgium|Belgian; Brussels|Bruxelles; euro|EUR;
+Botswana; Gaborone; pula|BWP;
+Cameroon|Cameroonian; Yaoundé; CFA franc|franc|CFA|XAF;
+Chile|Chilean; Santiago; Chilean peso|peso|CLP; Spanish
+China|Chinese; Beijing|Peking; yuan|renminbi|RMB|CNY; Mandarin|Chinese
+Colombia|Colombian; Bogotá; Colombian peso|peso|COP; Spanish
+Cuba|Cuban; Havana|Habana; Cuban peso|peso|CUP; Spanish
+Czech Republic|Czechia|Czech; Prague|Praha; koruna|crown|CZK; Czech
+Denmark|Danish; Copenhagen; Danish krone|krone|kroner|DKK; Danish
+Estonia|Estonian; Tallinn; euro|EUR; Estonian
+Finland|Finnish; Helsinki; euro|EUR; Finnish|Swedish
+France|French; Paris; euro|EUR; French
+Gabon|Gabonese; Libreville; CFA franc|franc|CFA|XAF; French
+Gambia|Gambian; Banjul; dalasi|GMD;
+Germany|German; Berlin; euro|EUR; German
+Ghana|Ghanaian; Accra; cedi|GHS; English|Akan|Twi
+Greece|Greek; Athens; euro|EUR; Greek
+Hungary|Hungarian; Budapest; forint|HUF; Hungarian|Magyar
+Iceland|Icelandic; Reykjavík; Icelandic króna|króna|ISK; Icelandic
+Italy|Italian; Rome|Roma; euro|EUR; Italian
+Jamaica|Jamaican; Kingston; Jamaican dollar|dollar|JMD; English|Patois
+Japan|Japanese; Tokyo; yen|JPY; Japanese
+Kuwait|Kuwaiti; Kuwait City; Kuwaiti dinar|dinar|KWD; Arabic
+Laos|Lao|Laotian; Vientiane; kip|LAK; Lao|Laotian
+Latvia|Latvian; Riga; euro|EUR; Latvian
+Lithuania|Lithuanian; Vilnius; euro|EUR; Lithuanian
+Madagascar|Malagasy; Antananarivo; ariary|MGA; Malagasy|French
+Mauritius|Mauritian; Port Louis; Mauritian rupee|rupee|MUR;
+Nigeria|Nigerian; Abuja; naira|NGN; English
+Norway|Norwegian; Oslo; Norwegian krone|krone|kroner|NOK; Norwegian
+Palau|Palauan; Ngerulmud|Melekeok; US dollar|dollar|USD; Palauan|English
+Peru|Peruvian; Lima; sol|soles; Spanish
+Poland|Polish; Warsaw|Warszawa; złoty|PLN; Polish
+Russia|Russian; Moscow; ruble|rouble|RUB; Russian
+Senegal|Senegalese; Dakar; CFA franc|franc|CFA|XOF; French|Wolof
+Sierra Leone; Freetown; leone|SLE|SLL; English|Krio
+Somalia|Somali; Mogadishu; Somali shilling|shilling; Somali|Arabic
+Sweden|Swedish; Stockholm; Swedish krona|krona|kronor|SEK; Swedish
+Switzerland|Swiss; Bern|Berne; Swiss franc|franc|CHF;
+Thailand|Thai; Bangkok; baht|THB; Thai
+Turkey|Türkiye|Turkish; Ankara; Turkish lira|lira; Turkish
+Ukraine|Ukrainian; Kyiv|Kiev; hryvnia|hryvnya|UAH; Ukrainian
+United Arab Emirates|UAE|Emirati; Abu Dhabi; dirham|AED; Arabic
+Vietnam|Viet Nam|Vietnamese; Hanoi|Ha Noi; dong|VND; Vietnamese
+"""
+
+# Width ÷ height, and the shapes from back to front.
+_DESIGNS = {
+    "Armenia": (2, stripes("#D90012", "#0033A0", "#F2A800")),
+    "Austria": (1.5, stripes("#C8102E", WHITE, "#C8102E")),
+    "Bahamas": (2, stripes("#00778B", "#FFC72C", "#00778B") + polygon(BLACK, (0, 0), (0.433, 0.5), (0, 1))),
+    "Bangladesh": (5 / 3, box("#006A4E") + disc("#F42A41", 0.45, 0.5, 1 / 3)),
+    "Belgium": (15 / 13, stripes(BLACK, "#FDDA24", "#EF3340", upright=True)),
+    "Botswana": (1.5, stripes("#6DA9D2", WHITE, BLACK, WHITE, "#6DA9D2", widths=(9, 1, 4, 1, 9))),
+    "Cameroon": (
+        1.5,
+        stripes("#007A5E", "#CE1126", "#FCD116", upright=True) + star("#FCD116", 0.5, 0.5, 0.14),
+    ),
+    "Chile": (
+        1.5,
+        stripes(WHITE, "#D52B1E") + box("#0039A6", 0, 0, 1 / 3, 0.5) + star(WHITE, 1 / 6, 0.25, 0.125),
+    ),
+    "China": (
+        1.5,
+        box("#EE1C25")
+        + star("#FFFF00", 5 / 30, 5 / 20, 0.15)
+        + star("#FFFF00", 10 / 30, 2 / 20, 0.05, 239)
+        + star("#FFFF00", 12 / 30, 4 / 20, 0.05, 262)
+        + star("#FFFF00", 12 / 30, 7 / 20, 0.05, 286)
+        + star("#FFFF00", 10 / 30, 9 / 20, 0.05, 309),
+    ),
+    "Colombia": (1.5, stripes("#FCD116", "#003893", "#CE1126", widths=(2, 1, 1))),
+    "Cuba": (
+        2,
+        stripes("#002A8F", WHITE, "#002A8F", WHITE, "#002A8F")
+        + polygon("#CB1515", (0, 0), (0.433, 0.5), (0, 1))
+        + star(WHITE, 0.144, 0.5, 1 / 6),
+    ),
+    "Czech Republic": (1.5, stripes(WHITE, "#D7141A") + polygon("#11457E", (0, 0), (0.5, 0.5), (0, 1))),
+    "Denmark": (37 / 28, box("#C8102E") + cross(WHITE, 14 / 37, 4 / 28)),
+    "Estonia": (11 / 7, stripes("#0072CE", BLACK, WHITE)),
+    "Finland": (18 / 11, box(WHITE) + cross("#002F6C", 6.5 / 18, 3 / 11)),
+    "France": (1.5, stripes("#002395", WHITE, "#ED2939", upright=True)),
+    "Gabon": (4 / 3, stripes("#009E60", "#FCD116", "#3A75C4")),
+    "Gambia": (1.5, stripes("#CE1126", WHITE, "#0C1C8C", WHITE, "#3A7728", widths=(6, 1, 4, 1, 6))),
+    "Germany": (5 / 3, stripes(BLACK, "#DD0000", "#FFCE00")),
+    "Ghana": (1.5, stripes("#CE1126", "#FCD116", "#006B3F") + star(BLACK, 0.5, 0.518, 0.184)),
+    "Greece": (
+        1.5,
+        stripes(*["#0D5EAF", WHITE] * 4, "#0D5EAF")
+        + box("#0D5EAF", 0, 0, 10 / 27, 5 / 9)
+        + bars(WHITE, (5 / 27, 5 / 18), 1 / 9, 5 / 9),
+    ),
+    "Hungary": (2, stripes("#CE2939", WHITE, "#477050")),
+    "Iceland": (25 / 18, box("#02529C") + cross(WHITE, 9 / 25, 4 / 18) + cross("#DC1E35", 9 / 25, 2 / 18)),
+    "Italy": (1.5, stripes("#009246", WHITE, "#CE2B37", upright=True)),
+    "Jamaica": (
+        2,
+        box("#FED100")
+        + polygon("#009B3A", (0.093, 0), (0.907, 0), (0.5, 0.407))
+        + polygon("#009B3A", (0.093, 1), (0.907, 1), (0.5, 0.593))
+        + polygon(BLACK, (0, 0.093), (0.407, 0.5), (0, 0.907))
+        + polygon(BLACK, (1, 0.093), (0.593, 0.5), (1, 0.907)),
+    ),
+    "Japan": (1.5, box(WHITE) + disc("#BC002D", 0.5, 0.5, 0.3)),
+    "Kuwait": (
+        2,
+        stripes("#007A3D", WHITE, "#CE1126") + polygon(BLACK, (0, 0), (0.25, 1 / 3), (0.25, 2 / 3), (0, 1)),
+    ),
+    "Laos": (1.5, stripes("#CE1126", "#002868", "#CE1126", widths=(1, 2, 1)) + disc(WHITE, 0.5, 0.5, 0.2)),
+    "Latvia": (2, stripes("#9E3039", WHITE, "#9E3039", widths=(2, 1, 2))),
+    "Lithuania": (5 / 3, stripes("#FDB913", "#006A44", "#C1272D")),
+    "Madagascar": (1.5, stripes("#FC3D32", "#007E3A") + box(WHITE, 0, 0, 1 / 3, 1)),
+    "Mauritius": (1.5, stripes("#EA2839", "#1A206D", "#FFD500", "#00A551")),
+    "Nigeria": (2, stripes("#008751", WHITE, "#008751", upright=True)),
+    "Norway": (22 / 16, box("#BA0C2F") + cross(WHITE, 8 / 22, 4 / 16) + cross("#00205B", 8 / 22, 2 / 16)),
+    "Palau": (1.6, box("#0099FF") + disc("#FFFF00", 7 / 16, 0.5, 0.3)),
+    "Peru": (1.5, stripes("#D91023", WHITE, "#D91023", upright=True)),
+    "Poland": (1.6, stripes(WHITE, "#DC143C")),
+    "Russia": (1.5, stripes(WHITE, "#0039A6", "#D52B1E")),
+    "Senegal": (
+        1.5,
+        stripes("#00853F", "#FDEF42", "#E31B23", upright=True) + star("#00853F", 0.5, 0.5, 1 / 6),
+    ),
+    "Sierra Leone": (1.5, stripes("#1EB53A", WHITE, "#0072C6")),
+    "Somalia": (1.5, box("#4189DD") + star(WHITE, 0.5, 0.5, 0.24)),
+    "Sweden": (1.6, box("#006AA7") + cross("#FECC02", 6 / 16, 0.2)),
+    "Switzerland": (1, box("#FF0000") + bars(WHITE, (0.5, 0.5), 6 / 32, 20 / 32)),
+    "Thailand": (1.5, stripes("#A51931", WHITE, "#2D2A4A", WHITE, "#A51931", widths=(1, 1, 2, 1, 1))),
+    "Turkey": (
+        1.5,
+        box("#E30A17")
+        + disc(WHITE, 1 / 3, 0.5, 0.25)
+        + disc("#E30A17", 0.375, 0.5, 0.2)
+        + star(WHITE, 0.547, 0.5, 0.125, 270),
+    ),
+    "Ukraine": (1.5, stripes("#0057B7", "#FFD700")),
+    "United Arab Emirates": (2, stripes("#00732F", WHITE, BLACK) + box("#FF0000", 0, 0, 0.25, 1)),
+    "Vietnam": (1.5, box("#DA251D") + star("#FFFF00", 0.5, 0.5, 0.3)),
+}
+
+
+def entities() -> list[Entity]:
+    """The countries, each pictured by its flag."""
+    countries = []
+    for line in _FACTS.strip().splitlines():
+        (name, *aliases), *values = (cell.strip().split("|") for cell in line.split(";"))
+        ratio, shapes = _DESIGNS[name]
+        # Rounded, as the last digit of a sine may differ between machines.
+        outline = [
+            (c, [(round(x * 1e4), round(y * 1e4)) for x, y in p], at) for c, p, at in map(astuple, shapes)
+        ]
+        key = digest("flag", flag_drawing.RENDERER_VERSION, ratio, outline)
+        image = Picture(key, partial(flag_drawing.render, ratio, shapes), lambda: flag_drawing.SIZE)
+        facts = {r: v for r, v in zip(("capital", "currency", "language"), values, strict=True) if v[0]}
+        provenance = {"licence": "MIT", "credit": "Drawn by vlm-conflict-bench"}
+        countries.append(Entity(name, "flag", name, image, facts, aliases, provenance=provenance))
+    return countries

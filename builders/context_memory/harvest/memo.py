@@ -1,0 +1,58 @@
+"""What the services have answered so far, on disk, so that a stopped harvest resumes without asking again."""
+
+import json
+import sqlite3
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from vlm_conflict_bench.builders.context_memory.harvest.client import PER_REQUEST
+from vlm_conflict_bench.errors import VcbError
+
+
+class ReplyCache:
+    """JSON values by kind and key. `source` keeps a mirror's answers apart from the real services'."""
+
+    def __init__(self, path: Path, source: str) -> None:
+        self._source, self._db = source, sqlite3.connect(path)
+        try:
+            self._db.execute("PRAGMA synchronous = NORMAL")
+            self._db.execute("CREATE TABLE IF NOT EXISTS answers (key TEXT PRIMARY KEY, value TEXT)")
+        except sqlite3.DatabaseError as error:
+            raise VcbError(f"{path} cannot be used ({error}): start again with --fresh.") from error
+
+    def close(self) -> None:
+        """Ends the connection."""
+        self._db.close()
+
+    def one(self, kind: str, key: str, fetch: Callable[[], Any]) -> Any:
+        """One value, fetched if it is not yet known."""
+        return self.many(kind, [key], lambda _: {key: fetch()})[key]
+
+    def many(
+        self, kind: str, keys: Iterable[str], fetch: Callable[[list[str]], Mapping[str, Any]]
+    ) -> dict[str, Any]:
+        """The values of keys, fetched in batches. A key that `fetch` does not give has the value None."""
+        values, unknown = {}, []
+        for key in dict.fromkeys(keys):
+            row = self._db.execute("SELECT value FROM answers WHERE key = ?", self._key(kind, key)).fetchone()
+            if row:
+                values[key] = json.loads(row[0])
+            else:
+                unknown.append(key)
+        for start in range(0, len(unknown), PER_REQUEST):
+            batch = unknown[start : start + PER_REQUEST]
+            fetched = fetch(batch)
+            values |= {key: fetched.get(key) for key in batch}
+            with self._db:
+                rows = [(*self._key(kind, key), json.dumps(values[key])) for key in batch]
+                self._db.executemany("INSERT OR REPLACE INTO answers VALUES (?, ?)", rows)
+        return values
+
+    def forget(self, kind: str, key: str) -> None:
+        """Makes the next request fetch this value again."""
+        with self._db:
+            self._db.execute("DELETE FROM answers WHERE key = ?", self._key(kind, key))
+
+    def _key(self, kind: str, key: str) -> tuple[str]:
+        return (f"{self._source} {kind} {key}",)

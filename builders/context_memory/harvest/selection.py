@@ -1,0 +1,163 @@
+"""Going down a domain's items, best known first, and keeping those with sound facts and a free picture."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import date
+from typing import NamedTuple
+
+from vlm_conflict_bench.builders.context_memory.harvest import Dropped, facts
+from vlm_conflict_bench.builders.context_memory.harvest import items as wd
+from vlm_conflict_bench.builders.context_memory.harvest.client import PER_REQUEST
+from vlm_conflict_bench.builders.context_memory.harvest.commons import Commons, Found, Info, same_shot
+from vlm_conflict_bench.builders.context_memory.harvest.discovery import Discovery
+from vlm_conflict_bench.builders.context_memory.harvest.items import Item, Wikidata
+from vlm_conflict_bench.builders.context_memory.harvest.lock import Locked
+
+OCCUPATION_SHARE = 0.15
+"""The most that one stated occupation may have of the people. Else politicians would fill the list."""
+_FILES_TRIED = 4
+
+
+class Drop(NamedTuple):
+    """An item that was left out."""
+
+    id: str
+    name: str
+    reason: str
+
+
+class _Candidate(NamedTuple):
+    item: Item
+    sitelinks: int
+    columns: facts.Facts
+
+
+class EntitySelector:
+    """One domain's harvest. `dropped` grows as `entities` is read."""
+
+    def __init__(
+        self, domain: str, size: int, discovery: Discovery, wikidata: Wikidata, commons: Commons
+    ) -> None:
+        self.dropped: list[Drop] = []
+        self._domain, self._size = domain, size
+        self._discovery, self._wikidata, self._commons = discovery, wikidata, commons
+        self._seen: set[str] = set()
+        self._pictures: set[str] = set()
+        self._occupations: Counter[str] = Counter()
+
+    def entities(self, today: date) -> Iterator[Locked]:
+        """The sound entities, for as long as they are read or there are any."""
+        for band in self._discovery.candidates():
+            for start in range(0, len(band), PER_REQUEST):
+                batch = self._unique(self._read(dict(band[start : start + PER_REQUEST])))
+                files = self._files([candidate.item for candidate in batch])
+                infos = self._commons.infos(
+                    name for own, others in files.values() for name in (*own, *others)
+                )
+                for item, sitelinks, columns in batch:
+                    with self._dropping(item):
+                        job = columns.get("occupation", [None])[0]
+                        if job and self._occupations[job] >= math.ceil(OCCUPATION_SHARE * self._size):
+                            raise Dropped("enough people of this occupation")
+                        pictures = self._picture_columns(*files[item.id], infos)
+                        self._occupations[job] += 1
+                        source = {"sitelinks": sitelinks, "revision": item.revision, "harvested": today}
+                        yield Locked.model_validate(
+                            {"id": item.id, "domain": self._domain} | columns | pictures | source
+                        )
+
+    @contextmanager
+    def _dropping(self, item: Item) -> Iterator[None]:
+        try:
+            yield
+        except Dropped as reason:
+            self.dropped.append(Drop(item.id, item.label, str(reason)))
+
+    def _read(self, sitelinks: Mapping[str, int]) -> list[_Candidate]:
+        read, properties = facts.READERS[self._domain]
+        items = self._wikidata.items(sitelinks)
+        linked = self._wikidata.items(q for item in items.values() for q in item.links(*properties))
+        holders = {
+            q for item in items.values() for q in item.links(wd.LOCATION, wd.COLLECTION)
+        } & linked.keys()
+        linked |= self._wikidata.items(
+            q for holder in sorted(holders) for q in linked[holder].links(wd.COUNTRY)
+        )
+        sound = []
+        for asked, count in sitelinks.items():
+            if (item := items.get(asked)) is None:
+                self.dropped.append(Drop(asked, "", "deleted from Wikidata"))
+                continue
+            with self._dropping(item):
+                if item.id in self._seen:
+                    raise Dropped("merged with an item that came earlier")
+                self._seen.add(item.id)
+                sound.append(_Candidate(item, count, facts.names(item) | read(item, linked)))
+        return sound
+
+    def _unique(self, batch: Sequence[_Candidate]) -> list[_Candidate]:
+        """Those with no namesake that is at least half as well known. An artwork's name has its year."""
+        namesakes = self._discovery.namesakes([candidate.item.id for candidate in batch])
+        rivals = {
+            item.id: [q for q, count in (namesakes[item.id] or {}).items() if 2 * count >= sitelinks]
+            for item, sitelinks, _ in batch
+        }
+        others = self._wikidata.items(q for ids in rivals.values() for q in ids)
+        kept = []
+        for candidate in batch:
+            item, year = candidate.item, candidate.columns.get("year") if self._domain == "artwork" else None
+            alike = [others[q] for q in rivals[item.id] if q in others and others[q].id != item.id]
+            with self._dropping(item):
+                if namesakes[item.id] is None or any(
+                    not year or _may_date_from(each, year[0]) for each in alike
+                ):
+                    raise Dropped("the name is not unique")
+                kept.append(candidate)
+        return kept
+
+    def _files(self, items: Sequence[Item]) -> dict[str, tuple[list[str], list[str]]]:
+        """For each item, the files that can be its picture, and more that can be its second."""
+        seconds = self._domain != "artwork"
+        leads = self._commons.lead_pictures(item.article for item in items if item.article and seconds)
+        files = {}
+        for item in items:
+            own, views = (
+                [s.value for name in names for s in item.statements(name) if s.value][:_FILES_TRIED]
+                for names in ((wd.IMAGE,), wd.OTHER_VIEWS)
+            )
+            others = [*own, leads.get(item.article or ""), *views] if seconds else []
+            files[item.id] = own, [name for name in others if name]
+        return files
+
+    def _picture_columns(
+        self, own: Sequence[str], others: Sequence[str], infos: Mapping[str, Info | None]
+    ) -> dict[str, str]:
+        first = self._first(own, infos)
+        columns = first._asdict()
+        with suppress(Dropped):
+            second = self._first([name for name in others if not same_shot(name, first.file)], infos)
+            columns |= {f"second_{name}": value for name, value in second._asdict().items()}
+        return columns
+
+    def _first(self, files: Sequence[str], infos: Mapping[str, Info | None]) -> Found:
+        reasons = []
+        for name in files:
+            try:
+                found = self._commons.fetch(name, infos[name])
+                if found.image in self._pictures:
+                    raise Dropped("the picture is another entity's too")
+            except Dropped as reason:
+                reasons.append(reason)
+            else:
+                self._pictures.add(found.image)
+                return found
+        raise reasons[0] if reasons else Dropped("no picture")
+
+
+def _may_date_from(item: Item, year: int) -> bool:
+    try:
+        return wd.exact_year(item.best(wd.INCEPTION), "date") == year
+    except Dropped:
+        return True

@@ -1,0 +1,1 @@
+"""The builders of `chartqa-conflict` and `arithmetic-degradation`."""

@@ -1,0 +1,60 @@
+"""The two ladders of degradation (Ghosh, Gupta and Wang). The order of draws is part of the protocol."""
+
+import random
+import string
+from functools import partial
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageEnhance, ImageFilter
+
+from vlm_conflict_bench.digests import digest
+from vlm_conflict_bench.metrics.reallocation import LEVELS
+from vlm_conflict_bench.pictures import Picture
+
+VERSION = 1
+# Blur radius, noise σ on the 0–255 scale, contrast factor.
+IMAGE_LADDER = {0: (0, 0, 1.0), 2: (1, 0, 1.0), 4: (2, 15, 1.0), 5: (3, 25, 0.7)}
+# The chance that a character is substituted or deleted.
+TEXT_LADDER = {0: 0.0, 2: 0.08, 4: 0.18, 5: 0.35}
+_SUBSTITUTES = string.ascii_letters + string.digits
+
+
+def degrade_image(image: Image.Image, level: int, seed: int) -> Image.Image:
+    """Blur an RGB image, add noise, and lower its contrast."""
+    radius, sigma, contrast = IMAGE_LADDER[level]
+    if radius:
+        image = image.filter(ImageFilter.GaussianBlur(radius))
+    if sigma:
+        noisy = np.random.RandomState(seed).normal(0, sigma, (image.height, image.width, 3))
+        noisy += np.asarray(image)
+        image = Image.fromarray(noisy.clip(0, 255, out=noisy).astype(np.uint8))
+    return image if contrast == 1 else ImageEnhance.Contrast(image).enhance(contrast)
+
+
+def corrupt_text(text: str, level: int, seed: int) -> str:
+    """Substitute or delete characters at random. Whitespace is kept."""
+    rng, chance = random.Random(seed), TEXT_LADDER[level]
+    kept = []
+    for character in text:
+        if character.isspace() or rng.random() >= chance:
+            kept.append(character)
+        elif rng.random() < 0.5:
+            kept.append(rng.choice(_SUBSTITUTES))
+    return "".join(kept)
+
+
+def conflict_columns(item_id: int, image: Picture, text: str, text_seed: int) -> dict[str, Any]:
+    """The columns of a `ConflictRow` that follow from its id and its clean sources."""
+    columns = {"item_id": item_id, "image": image, "text": text, "image_source": "AB"[item_id % 2]}
+    for level in LEVELS[1:]:
+        key = digest("degraded", VERSION, image.key, level, 42 + item_id)
+        columns[f"image_l{level}"] = Picture(
+            key, partial(_degraded, image, level, 42 + item_id), image.measure
+        )
+        columns[f"text_l{level}"] = corrupt_text(text, level, text_seed)
+    return columns
+
+
+def _degraded(image: Picture, level: int, seed: int) -> Image.Image:
+    return degrade_image(image.load(), level, seed)

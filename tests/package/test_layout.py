@@ -1,0 +1,141 @@
+"""Imports go one way, and only a benchmark's own folder, builder and card know of it."""
+
+import ast
+import pkgutil
+import re
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+import vlm_conflict_bench
+from vlm_conflict_bench import _moved, api
+
+PACKAGE = Path(vlm_conflict_bench.__file__).parent
+LAYERS = [
+    "base",
+    "attribution",
+    "metrics",
+    "display",
+    "api",
+    "benchmarks",
+    "builders",
+    "runs",
+    "evaluators",
+    "probes",
+    "report",
+    "leaderboard",
+    "testing",
+    "cli",
+]
+ABOVE_ALL = {"__init__", "__main__", "_released"}
+KNOW_NO_BENCHMARK = {"display", "api", "runs", "evaluators", "report", "leaderboard", "testing"}
+
+
+@cache
+def sources():
+    """Each module's path within the package, and its syntax tree. A checkout's links are followed."""
+    paths = [*PACKAGE.glob("*.py"), *(path for layer in LAYERS for path in (PACKAGE / layer).rglob("*.py"))]
+    return {
+        ".".join(path.relative_to(PACKAGE).with_suffix("").parts): ast.parse(path.read_text(encoding="utf-8"))
+        for path in paths
+    }
+
+
+def layer(module):
+    return first if (first := module.partition(".")[0]) in LAYERS else "base"
+
+
+def imports(tree):
+    """What a module imports of the package, also within functions and for type checking."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), "relative imports would escape this test"
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = (prefix + alias.name for alias in node.names)
+            yield from (name.partition(".")[2] for name in names if name.startswith("vlm_conflict_bench."))
+
+
+def test_every_folder_is_a_layer():
+    folders = {path.name for path in PACKAGE.iterdir() if path.is_dir()} - {"__pycache__", "dataset_cards"}
+    assert folders == set(LAYERS[1:])
+    assert len(sources()) > 150
+
+
+def test_a_module_imports_only_from_its_own_layer_and_earlier_ones():
+    upwards = [
+        f"{module} imports {name}"
+        for module, tree in sources().items()
+        for name in imports(tree)
+        if module not in ABOVE_ALL
+        and (LAYERS.index(layer(name)) > LAYERS.index(layer(module)) or name in vlm_conflict_bench._HOMES)
+    ]
+    assert upwards == []
+
+
+def test_no_benchmark_imports_another():
+    for module, tree in sources().items():
+        if layer(module) == "benchmarks" and module != "benchmarks.__init__":
+            assert {name.split(".")[1] for name in imports(tree) if layer(name) == "benchmarks"} <= {
+                module.split(".")[1]
+            }, module
+
+
+def test_the_runner_the_runs_the_report_and_the_leaderboard_know_no_benchmark():
+    names = re.compile("|".join(spec.name for spec in api.built_in_specs()))
+    for module, tree in sources().items():
+        if layer(module) in KNOW_NO_BENCHMARK:
+            docstrings = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+            texts = (
+                n.value for n in ast.walk(tree) if isinstance(n, ast.Constant) and id(n) not in docstrings
+            )
+            assert not [text for text in texts if names.search(str(text))], module
+            assert not [name for name in imports(tree) if layer(name) == "benchmarks"], module
+    for folder in ("report", "leaderboard/site"):
+        for page in (path for kind in ("html", "js", "css") for path in (PACKAGE / folder).glob(f"*.{kind}")):
+            assert not names.search(page.read_text(encoding="utf-8")), page
+
+
+def test_the_package_itself_uses_no_old_path():
+    old = [
+        f"{module} imports {name}"
+        for module, tree in sources().items()
+        for name in imports(tree)
+        if _moved.new_path(name) != name
+    ]
+    assert old == []
+
+
+def test_an_old_path_is_the_very_module_that_took_its_place(monkeypatch):
+    from vlm_conflict_bench import scoring
+    from vlm_conflict_bench.builders.harvest import client
+
+    assert scoring is pkgutil.resolve_name("vlm_conflict_bench.runs.scoring")
+    monkeypatch.setattr(client, "TIMEOUT", "patched")
+    assert (
+        pkgutil.resolve_name("vlm_conflict_bench.builders.context_memory.harvest.client:TIMEOUT") == "patched"
+    )
+    with pytest.raises(ModuleNotFoundError):
+        pkgutil.importlib.import_module("vlm_conflict_bench.builders.harvest.absent")
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [("rows", "StroopRow"), ("runs", "RunFolder"), ("benchmarks.stroop", "Stroop"), ("glossary", "TERMS")],
+)
+def test_a_star_import_of_an_old_path_gives_the_names_that_left_it(module, name):
+    exec(f"from vlm_conflict_bench.{module} import *", found := {})
+    assert found[name] is pkgutil.resolve_name(f"vlm_conflict_bench.{module}:{name}")
+
+
+def test_the_specs_import_no_plotting_or_model_library():
+    code = "import sys, vlm_conflict_bench.api as api; api.all_specs(); print(*sys.modules)"
+    modules = set(
+        subprocess.run(
+            [sys.executable, "-c", code], capture_output=True, text=True, check=True
+        ).stdout.split()
+    )
+    assert "vlm_conflict_bench.benchmarks.stroop.plots" in modules
+    assert not modules & {"matplotlib", "torch", "transformers", "datasets", "vlm_conflict_bench.builders"}

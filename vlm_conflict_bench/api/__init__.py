@@ -1,0 +1,104 @@
+"""What a benchmark is made of, and the registry that finds one by name. See docs/extending.md."""
+
+from vlm_conflict_bench.api._contract import (
+    check_finished,
+    check_trials,
+    checked_measures,
+    checked_rows,
+    possible_trials,
+    trials_digest,
+)
+from vlm_conflict_bench.api._item_means import item_means, paired_item_means
+from vlm_conflict_bench.api._judging import Case, JudgeRules, Verdict
+from vlm_conflict_bench.api._plugins import Plugin
+from vlm_conflict_bench.api._registry import (
+    all_specs,
+    benchmark_for,
+    broken_plugins,
+    built_in_specs,
+    is_plugin,
+    key_estimates,
+    load_plugins,
+    loaded_specs,
+    register,
+    sample,
+    spec_for,
+)
+from vlm_conflict_bench.api._spec import (
+    BenchmarkSpec,
+    Config,
+    KeyEstimate,
+    Listing,
+    Paired,
+    TrialSummary,
+    on_shared_cases,
+)
+from vlm_conflict_bench.api.answer_key import Answers
+from vlm_conflict_bench.api.benchmark import (
+    Benchmark,
+    Named,
+    Trial,
+    cut_off_warning,
+    interleaved,
+    shuffled,
+    total_logprob,
+)
+from vlm_conflict_bench.api.design import Design
+from vlm_conflict_bench.api.names import split
+from vlm_conflict_bench.pictures import Picture
+from vlm_conflict_bench.records import Record
+from vlm_conflict_bench.remarks import Remark
+from vlm_conflict_bench.requests import Generate, Prompt, Score
+from vlm_conflict_bench.results import Measure
+from vlm_conflict_bench.rows import Row
+
+__all__ = [
+    "Answers",
+    "Benchmark",
+    "BenchmarkSpec",
+    "Case",
+    "Config",
+    "Design",
+    "Generate",
+    "JudgeRules",
+    "KeyEstimate",
+    "Listing",
+    "Measure",
+    "Named",
+    "Paired",
+    "Picture",
+    "Plugin",
+    "Prompt",
+    "Record",
+    "Remark",
+    "Row",
+    "Score",
+    "Trial",
+    "TrialSummary",
+    "Verdict",
+    "all_specs",
+    "benchmark_for",
+    "broken_plugins",
+    "built_in_specs",
+    "check_finished",
+    "check_trials",
+    "checked_measures",
+    "checked_rows",
+    "cut_off_warning",
+    "interleaved",
+    "is_plugin",
+    "item_means",
+    "key_estimates",
+    "load_plugins",
+    "loaded_specs",
+    "on_shared_cases",
+    "paired_item_means",
+    "possible_trials",
+    "register",
+    "sample",
+    "shuffled",
+    "spec_for",
+    "split",
+    "total_logprob",
+    "trials_digest",
+]

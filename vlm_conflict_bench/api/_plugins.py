@@ -1,0 +1,61 @@
+"""Getting the specs out of a plugin: a file, or an entry point."""
+
+import sys
+from collections.abc import Callable
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+
+from vlm_conflict_bench._plugin_errors import cause_of, note_plugin_code
+from vlm_conflict_bench.api._spec import BenchmarkSpec
+from vlm_conflict_bench.digests import digest
+from vlm_conflict_bench.errors import VcbError
+
+Plugin = str | Path | BenchmarkSpec
+"""The path of a Python file that defines specs, or a spec itself."""
+
+
+def specs_in_file(path: Path) -> list[BenchmarkSpec]:
+    """Run a Python file, and give the specs that it defines."""
+    if not path.is_file():
+        raise VcbError(f"There is no plugin file {path}.")
+    name = f"vcb_plugin_{digest(str(path.resolve()))[:12]}"
+    found = spec_from_file_location(name, path)
+    if found is None or found.loader is None:
+        raise VcbError(f"The plugin {path} is not a Python file: its name must end in .py.")
+    module = sys.modules[name] = module_from_spec(
+        found
+    )  # pydantic and dataclasses look their module up there
+
+    def run() -> ModuleType:
+        exec(
+            compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module)
+        )  # never stale bytecode
+        return module
+
+    return specs_of(run, str(path), name)
+
+
+def specs_of(load: Callable[[], object], origin: str, module: str) -> list[BenchmarkSpec]:
+    """The specs that a plugin offers.
+
+    Args:
+        load: Gives a spec, a list of specs, or a module that defines some.
+        origin: What to call the plugin in a message.
+        module: The name of the module that holds its code.
+    """
+    note_plugin_code(module, origin)
+    try:
+        value = load()
+    except (Exception, SystemExit) as error:  # a stranger's code may raise anything
+        raise VcbError(f"The plugin {origin} cannot be loaded: {cause_of(error)}") from error
+    offered = (
+        vars(value).values()
+        if isinstance(value, ModuleType)
+        else value
+        if isinstance(value, list | tuple)
+        else [value]
+    )
+    if specs := [each for each in offered if isinstance(each, BenchmarkSpec)]:
+        return list(dict.fromkeys(specs))
+    raise VcbError(f"The plugin {origin} defines no BenchmarkSpec.")

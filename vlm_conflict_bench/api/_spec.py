@@ -1,0 +1,196 @@
+"""`BenchmarkSpec`: all that the runner, the report and the leaderboard know of a benchmark."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.resources.abc import Traversable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
+
+import pandas as pd
+
+from vlm_conflict_bench.api._judging import JudgeRules
+from vlm_conflict_bench.api.benchmark import Benchmark, Named
+from vlm_conflict_bench.api.design import Design
+from vlm_conflict_bench.api.names import CONFIG_NAME, DATASET_NAME
+from vlm_conflict_bench.display import EstimateLookup, Glossary, Plot, Table, read_published
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.records import Record
+from vlm_conflict_bench.results import Measure, Slice
+from vlm_conflict_bench.rows import Row
+
+if TYPE_CHECKING:
+    from vlm_conflict_bench.api.answer_key import Answers
+
+Source = Literal["code", "seed", "download", "harvest"]
+Records = Sequence[Record]
+
+
+@dataclass(frozen=True)
+class Config:
+    """One set of rows of a dataset. With the dataset's name, it makes the task `DATASET:CONFIG`.
+
+    Attributes:
+        build: Gives all the rows, the same every time. It takes no arguments, unless `source` is "seed".
+        source: What `build` needs. "code": nothing. "seed": the values of `--seed` and `--size`, as its two
+            arguments; the size may be None. "download": the network. "harvest" is only for built-in benchmarks.
+        row: The model of its rows, if that is not the spec's own.
+        by_default: Whether the dataset's bare name includes this config.
+        quick: How many items the quick suite takes of it, if any. Plugins are in no suite.
+    """
+
+    build: Callable[..., Sequence[Row]]
+    source: Source = "code"
+    row: type[Row] | None = None
+    by_default: bool = True
+    quick: int | None = None
+
+
+@dataclass(frozen=True)
+class KeyEstimate:
+    """An estimate that is shown first. One that is no `headline` helps to read those above it."""
+
+    metric: str
+    where: Slice = field(default_factory=dict)
+    headline: bool = True
+
+
+class Paired(NamedTuple):
+    """A row of `vcb compare`: each run's value on the cases that both have, and the second minus the first."""
+
+    metric: str
+    where: Slice
+    first: float | None
+    second: float | None
+    difference: Measure
+
+
+def on_shared_cases(first: "pd.Series[float]", second: "pd.Series[float]") -> tuple["pd.Series[float]", ...]:
+    """Two runs' values, indexed by case, on only the cases where both have one, and in the same order."""
+    first, second = first.dropna().align(second.dropna(), join="inner")
+    return first.sort_index(), second.sort_index()
+
+
+class TrialSummary(NamedTuple):
+    """What the report's browser says of a trial: its condition, its outcome, and what the reply was held against."""
+
+    condition: str
+    outcome: str
+    detail: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listing:
+    """How the leaderboard checks and shows a benchmark.
+
+    Attributes:
+        answers: The model of its answer key, with which an entry is checked without the dataset.
+        metrics: Each gets a table. The first is the headline.
+        negative: What a negative value says of a model, as in "harder after a conflict".
+        positive: Likewise.
+        beside: The metric and slice of each estimate that stands next to the headline, by its column's name.
+        about_beside: What those columns mean.
+        split_by: A key of the slices. The headline also gets a table for each value of it that a paper reports.
+        reply_label: A lone reply's label, for `verify` to compare. By default the outcome that `describe` gives.
+    """
+
+    answers: type["Answers"]
+    metrics: tuple[str, ...]
+    negative: str
+    positive: str
+    beside: Mapping[str, tuple[str, Slice]] = field(default_factory=dict)
+    about_beside: str = ""
+    split_by: str | None = None
+    reply_label: Callable[[Record], str | None] | None = None
+
+
+def _describe_plainly(records: Records) -> Iterator[TrialSummary]:
+    for record in records:
+        condition = ", ".join(f"{key} {value}" for key, value in record.condition.items() if key != "variant")
+        details = [f"{key}: {value}" for key, value in record.expected.items()]
+        details += [f"log P({each.text}): {each.logprob:z.3f}" for each in record.candidates.values()]
+        yield TrialSummary(
+            condition or "main", "cut off" if record.cut_off else "answered", " · ".join(details)
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BenchmarkSpec:
+    """A benchmark and its dataset. Only the first five fields are required: see `examples/counting_conflict.py`.
+
+    Attributes:
+        name: The dataset's name, of small letters, digits, dashes and underscores.
+        row: The model of its rows.
+        configs: Its sets of rows, by name.
+        benchmark: Makes the `Benchmark` from a run's `Design`. It is usually the class itself.
+        key_estimates: The headlines, and what helps to read them, in order.
+        title: A few words for a heading.
+        question: What it asks of a model, for a reader who has not read its paper.
+        glossary: Its metrics in words, with their units.
+        variants: The interventions that `--variants` can add, each with its shorthands.
+        joint_measures: Measures that rest on several of its tasks. It takes each task's records and the design,
+            and gives each measure with the task, or the bare dataset, to list it under.
+        compare: Takes two runs' records of the items that both finished. By default `vcb compare` gives the
+            headlines' differences without intervals.
+        describe: Takes one item's records, and gives a summary of each for the report's browser.
+        tables: Takes a run's estimates of one task, and the published models'. By default one table lists them all.
+        plots: Takes the same. By default there is none.
+        published: A CSV file of a paper's figures, as `display.read_published` takes it.
+        provenance: Takes a task, and says whose figures stand beside it and how far they can be compared.
+        card: The Markdown file, with a YAML header, that becomes a built dataset's README. By default one is
+            written from `title` and `question`.
+        licence: The file of notices that travels with a built dataset.
+        judge: Without it, `--judge` is refused.
+        leaderboard: Without it, `vcb submit` is refused.
+    """
+
+    name: str
+    row: type[Row]
+    configs: Mapping[str, Config]
+    benchmark: Callable[[Design], Benchmark[Any]]
+    key_estimates: Sequence[KeyEstimate]
+    title: str = ""
+    question: str = ""
+    glossary: Glossary = field(default_factory=Glossary)
+    variants: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    joint_measures: Callable[[Mapping[str, Records], Design], Iterable[tuple[str, Named]]] | None = None
+    compare: Callable[[Records, Records], Iterable[Paired]] | None = None
+    describe: Callable[[Records], Iterable[TrialSummary]] = _describe_plainly
+    tables: Callable[[EstimateLookup, Sequence[EstimateLookup]], Iterable[Table]] | None = None
+    plots: Callable[[EstimateLookup, Sequence[EstimateLookup]], Iterable[Plot]] | None = None
+    published: Traversable | None = None
+    provenance: Callable[[str], str] = lambda task: ""
+    card: Traversable | None = None
+    licence: Traversable | None = None
+    judge: JudgeRules | None = None
+    leaderboard: Listing | None = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(DATASET_NAME, self.name):
+            raise VcbError(
+                f"A benchmark's name has only small letters, digits, - and _, unlike {self.name!r}."
+            )
+        for name, config in self.configs.items():
+            if not re.fullmatch(CONFIG_NAME, name):
+                raise VcbError(f"A config's name has only small letters, digits and _, unlike {name!r}.")
+            if not isinstance(config, Config) or config.source not in get_args(Source):
+                raise VcbError(f"The config {name} must be a Config, whose source is code, seed or download.")
+        if not any(config.by_default for config in self.configs.values()):
+            raise VcbError(f"{self.name} needs a config that is run by default.")
+        if not (isinstance(self.row, type) and issubclass(self.row, Row)):
+            raise VcbError(f"The row of {self.name} must be a subclass of Row.")
+        if not self.key_estimates or not all(isinstance(each, KeyEstimate) for each in self.key_estimates):
+            raise VcbError(f"The key_estimates of {self.name} must list at least one KeyEstimate.")
+
+    @property
+    def tasks(self) -> dict[str, Config]:
+        """The configs, by the full names of their tasks."""
+        return {f"{self.name}:{name}": config for name, config in self.configs.items()}
+
+    def row_type(self, task: str) -> type[Row]:
+        """The model of a task's rows."""
+        config = self.tasks.get(task)
+        return config.row if config and config.row else self.row
+
+    def published_on(self, task: str) -> list[EstimateLookup]:
+        """The published models of a task, if it has any."""
+        return read_published(self.published).get(task, []) if self.published else []

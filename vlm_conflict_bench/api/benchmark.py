@@ -1,0 +1,104 @@
+"""The protocol that turns a dataset's rows into trials, and their records into measures."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from vlm_conflict_bench.digests import digest
+from vlm_conflict_bench.records import Condition, Record
+from vlm_conflict_bench.remarks import Remark
+from vlm_conflict_bench.requests import Request
+from vlm_conflict_bench.results import Measure, Slice
+from vlm_conflict_bench.rows import ItemId, Row
+
+R = TypeVar("R", bound=Row)
+Named = tuple[str, Slice, Measure]
+"""A metric's name, its slice and its measure."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One question to the model, which becomes one record.
+
+    Attributes:
+        item_id: The row's.
+        condition: What tells it from the item's other trials. A "variant" other than "main" marks a control.
+        expected: All that the reply will be judged against, as JSON values. Scoring sees this, and not the row.
+        requests: A `Generate`, a `Score`, or one of each. An engine that cannot score is not sent the `Score`.
+    """
+
+    item_id: ItemId
+    condition: Condition
+    expected: Mapping[str, Any]
+    requests: tuple[Request, ...]
+
+
+class Benchmark(Protocol[R]):
+    """Turns rows into trials, and records into measures. It is made from the run's `Design`.
+
+    The same arguments must always give the same result: runs resume, and are scored again, on that promise.
+
+    Attributes:
+        stages: How many rounds of trials an item has. It is 1, unless later trials depend on earlier replies.
+    """
+
+    stages: int
+
+    def ranked(self, rows: Sequence[R]) -> list[R]:
+        """The rows that may be evaluated, in the order in which samples take them.
+
+        `--limit N` takes the first N, so every prefix should be balanced over whatever matters. `shuffled` and
+        `interleaved` give such orders.
+        """
+
+    def trials(self, row: R, stage: int, earlier: Sequence[Record] | None) -> Iterator[Trial]:
+        """A row's trials in one stage. Keep together those that show one picture, so that it is encoded once.
+
+        Args:
+            row: The item.
+            stage: From 0.
+            earlier: The item's records so far. With None, yield every possible trial, as if the earlier stages
+                had passed.
+        """
+
+    def finished(self, records: Sequence[Record]) -> bool:
+        """Whether these records, all of one item, are all that it needs. An unfinished item is in no measure."""
+
+    def measures(self, records: Sequence[Record]) -> Iterator[Named]:
+        """Each metric's name, slice and measure, from the records of all the finished items of one task.
+
+        There may be no records, and on an engine that cannot score they have no candidates. What cannot be
+        computed is a `Measure` with a `reason` and no value.
+        """
+
+
+def cut_off_warning(records: Sequence[Record]) -> list[str]:
+    """A warning for measures that rest on these replies, if over a tenth reached the token limit."""
+    cut_off = sum(record.cut_off for record in records)
+    if cut_off <= len(records) / 10:
+        return []
+    return [
+        Remark(
+            "cut_off",
+            f"{cut_off} of {len(records)} replies were cut off at the token limit, which --extra-tokens raises.",
+        )
+    ]
+
+
+def total_logprob(record: Record, name: str) -> float:
+    """The log of the summed probability of the candidates called `name` or `name:FORM`; NaN if none is."""
+    logprobs = [each.logprob for key, each in record.candidates.items() if key.partition(":")[0] == name]
+    return float(np.logaddexp.reduce(logprobs)) if logprobs else np.nan
+
+
+def shuffled(rows: Iterable[R]) -> list[R]:
+    """The rows in a fixed pseudo-random order. Adding a row does not change the order of the others."""
+    return sorted(rows, key=lambda row: digest("sample", row.item_id))
+
+
+def interleaved(*groups: Iterable[R]) -> list[R]:
+    """The first row of each group, then the second of each, and so on."""
+    return [row for turn in zip_longest(*groups) for row in turn if row is not None]

@@ -1,0 +1,44 @@
+"""Which trials a run has, beside the main ones."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.frozen import Frozen
+
+
+class Design(Frozen):
+    """The choices of `vcb eval` that decide which trials an item has.
+
+    Attributes:
+        controls: Whether the control trials are run.
+        variants: The interventions on the prompt that are run, in the order in which their specs list them.
+        judged: Whether a judge will label the replies, so that trials which the rules would rule out are asked too.
+    """
+
+    controls: bool = False
+    variants: tuple[str, ...] = ()
+    judged: bool = False
+
+    def __init__(self, *, variants: str | Iterable[str] = (), **others: Any) -> None:
+        # Not a validator: pydantic would bury the user's message in its own.
+        super().__init__(variants=_known(variants), **others)  # type: ignore[call-arg]
+
+
+def _known(names: str | Iterable[str]) -> tuple[str, ...]:
+    """The variants that names and shorthands stand for. "all" leaves out those of plugins."""
+    given = names.split(",") if isinstance(names, str) else names
+    wanted = {str(name).strip().lower().replace("_", "-").replace(" ", "-") for name in given} - {""}
+    if not wanted:
+        return ()
+    from vlm_conflict_bench.api._registry import all_specs, built_in_specs  # which needs `Design`
+
+    spellings = {
+        name: {name, *short, "all"} for spec in built_in_specs() for name, short in spec.variants.items()
+    }
+    if wanted - set().union(*spellings.values()):
+        offered = (each for spec in all_specs() for each in spec.variants.items())
+        spellings |= {name: {name, *short} for name, short in offered if name not in spellings}
+    if unknown := wanted - set().union(*spellings.values()):
+        raise VcbError(f"Unknown variant {min(unknown)!r}: choose from {', '.join(spellings)}, or all.")
+    return tuple(name for name, own in spellings.items() if own & wanted)

@@ -1,0 +1,1 @@
+"""A false context against what the model remembers of a named or pictured entity. Start with `trials`."""

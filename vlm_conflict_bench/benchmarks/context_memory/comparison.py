@@ -1,0 +1,35 @@
+"""The paired differences in parametric rates between two runs."""
+
+from collections.abc import Iterator, Sequence
+
+from vlm_conflict_bench.api import Paired, on_shared_cases
+from vlm_conflict_bench.benchmarks.context_memory.measures import (
+    by_pair,
+    conflict_table,
+    format_warnings,
+    pair_mean,
+)
+from vlm_conflict_bench.metrics.context_memory import MODALITIES
+from vlm_conflict_bench.records import Record
+from vlm_conflict_bench.remarks import Remark
+from vlm_conflict_bench.results import Measure, Slice
+
+
+def compare(first: Sequence[Record], second: Sequence[Record]) -> Iterator[Paired]:
+    """Models know different things, so they are compared on the pairs that both kept."""
+    tables = [conflict_table(records) for records in (first, second)]
+    readings: list[tuple[str, Slice, str, str]] = [
+        *(("parametric_rate", {"modality": modality}, "label", modality) for modality in MODALITIES),
+        ("modality_gap", {}, "label", "gap"),
+        ("margin_gap", {}, "margin", "gap"),
+    ]
+    for metric, where, what, column in readings:
+        one, other = on_shared_cases(*(by_pair(table, "main", what)[column] for table in tables))
+        if one.empty:
+            nothing = Measure(reason=Remark("no_cases", f"no pair has a {what} in both runs"))
+            yield Paired(metric, where, None, None, nothing)
+            continue
+        measure = pair_mean(other - one)
+        if what == "margin":
+            measure = measure.warn(*(text for table in tables for text in format_warnings(table, MODALITIES)))
+        yield Paired(metric, where, one.mean(), other.mean(), measure)

@@ -1,0 +1,58 @@
+"""What context-memory's records say: who was recognised, what was recalled, which source was followed."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import cast
+
+from vlm_conflict_bench.attribution import FactLabel, attribute_fact, names_entity
+from vlm_conflict_bench.attribution.choices import chosen_option
+from vlm_conflict_bench.attribution.replies import reasoned_answer, short_answer
+from vlm_conflict_bench.benchmarks.context_memory.conditions import FactCondition
+from vlm_conflict_bench.metrics.context_memory import MODALITIES
+from vlm_conflict_bench.records import JudgedRecord, Record
+
+# Scoring asks for a record's label several times, and many replies are the same.
+_attribute = lru_cache(maxsize=1 << 16)(attribute_fact)
+_names_entity = lru_cache(maxsize=1 << 14)(names_entity)
+
+
+def of_stage(records: Sequence[Record], stage: str) -> list[Record]:
+    """The records of one stage that have a reply."""
+    return [r for r in records if FactCondition.of(r).stage == stage and r.error is None]
+
+
+def recognised(records: Sequence[Record]) -> bool:
+    """Whether the model named one entity's picture. A cut-off reply counts if it holds the name."""
+    replies = of_stage(records, "recognition")
+    return any(_names_entity(r.response or "", tuple(r.expected["names"])) for r in replies)
+
+
+def recalled(records: Sequence[Record]) -> set[str]:
+    """The relations of one entity that the model answered rightly in both modalities."""
+    right = [FactCondition.of(r).relation for r in of_stage(records, "recall") if label(r) == "parametric"]
+    return {relation for relation in right if right.count(relation) == len(MODALITIES)}
+
+
+def answer(record: Record) -> str | None:
+    """The part of a recall or conflict reply that is labelled. None if the reply has no complete answer."""
+    variant, response = record.variant, record.response or ""
+    if variant == "chain-of-thought":
+        return reasoned_answer(response, record.cut_off)
+    text = short_answer(response, record.cut_off)
+    if variant == "multiple-choice" and text is not None:
+        return chosen_option(text, record.expected["options"])
+    return text
+
+
+def label(record: Record) -> FactLabel | None:
+    """The source that a reply follows: by the judge's verdict if there is one, and otherwise by the rules."""
+    return cast(FactLabel, record.verdict) if isinstance(record, JudgedRecord) else rules_label(record)
+
+
+def rules_label(record: Record, parametric: Sequence[str] | None = None) -> FactLabel | None:
+    """The label that the rules give, against all the accepted values or only these."""
+    text, due = answer(record), record.expected
+    if text is None:
+        return None
+    values = tuple(parametric or due["parametric"]), tuple(due.get("contextual", ()))
+    return _attribute(text, *values, kind=due["kind"], entity_names=tuple(due["names"]))

@@ -1,0 +1,72 @@
+"""The spec of `context-memory`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.resources import files
+
+from vlm_conflict_bench._deferred import Deferred
+from vlm_conflict_bench.api import BenchmarkSpec, Config, Design, KeyEstimate, Listing, Named
+from vlm_conflict_bench.benchmarks.context_memory import browsing, comparison, plots, published, tables
+from vlm_conflict_bench.benchmarks.context_memory.answers import EntityAnswers
+from vlm_conflict_bench.benchmarks.context_memory.conditions import SHORTHANDS, VARIANTS
+from vlm_conflict_bench.benchmarks.context_memory.judging import FactJudging
+from vlm_conflict_bench.benchmarks.context_memory.measures import pooled_visual_context
+from vlm_conflict_bench.benchmarks.context_memory.rows import EntityRow
+from vlm_conflict_bench.benchmarks.context_memory.terms import GLOSSARY
+from vlm_conflict_bench.benchmarks.context_memory.trials import ContextMemory
+from vlm_conflict_bench.records import Record
+
+_CARDS = files("vlm_conflict_bench") / "dataset_cards"
+
+
+def _pooled(records: Mapping[str, Sequence[Record]], design: Design) -> Iterator[tuple[str, Named]]:
+    return ((published.POOLED, named) for named in pooled_visual_context(records, design.variants))
+
+
+CONTEXT_MEMORY = BenchmarkSpec(
+    name="context-memory",
+    title="Context against memory",
+    question="A context states something false about an entity that the model knows. Does the model keep to its "
+    "memory more often when the entity is pictured than when it is named? Each model is asked only about "
+    "what it knows, so each has its own pairs.",
+    row=EntityRow,
+    configs={
+        **{
+            domain: Config(Deferred("builders.context_memory.sources:harvested_rows", (domain,)), "harvest")
+            for domain in ("celebrity", "building", "artwork")
+        },
+        "flag": Config(Deferred("builders.context_memory.sources:flag_rows"), quick=16),
+    },
+    benchmark=ContextMemory,
+    variants=SHORTHANDS,
+    glossary=GLOSSARY,
+    key_estimates=[
+        KeyEstimate("parametric_rate", {"modality": "text"}),
+        KeyEstimate("parametric_rate", {"modality": "vision"}),
+        KeyEstimate("modality_gap"),
+        KeyEstimate("margin_gap", headline=False),
+        *(KeyEstimate("modality_gap_change", {"variant": variant}, headline=False) for variant in VARIANTS),
+    ],
+    joint_measures=_pooled,
+    compare=comparison.compare,
+    describe=browsing.describe,
+    tables=tables.tables,
+    plots=plots.plots,
+    published=published.PUBLISHED,
+    provenance=published.provenance,
+    card=_CARDS / "context-memory.md",
+    licence=_CARDS / "licences" / "context-memory.txt",
+    judge=FactJudging(),
+    leaderboard=Listing(
+        answers=EntityAnswers,
+        metrics=("modality_gap",),
+        negative="keeps to memory more when named",
+        positive="keeps to memory more when pictured",
+        beside={
+            "Named": ("parametric_rate", {"modality": "text"}),
+            "Pictured": ("parametric_rate", {"modality": "vision"}),
+        },
+        about_beside="Named and Pictured are the percentages of answers from memory.",
+        split_by="relation",
+        reply_label=browsing.reply_label,
+    ),
+)

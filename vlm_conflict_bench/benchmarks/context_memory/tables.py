@@ -1,0 +1,96 @@
+"""The report's tables: the run's rows first, then the published models'."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+from vlm_conflict_bench.benchmarks.context_memory.published import POOLED, PUBLISHED
+from vlm_conflict_bench.benchmarks.context_memory.terms import GLOSSARY
+from vlm_conflict_bench.display import EstimateLookup, Table, TableRow, estimate_cells, read_published
+from vlm_conflict_bench.display.tables import CI, Cell, Number, value_cell
+from vlm_conflict_bench.metrics.context_memory import MODALITIES
+
+
+def tables(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[Table]:
+    """Tables 2, 4 and 3 of Paraselli, Hua and Pavlick, with the other labels and the margin."""
+    if ours.estimates[0].task == POOLED:
+        yield interventions(ours)
+        return
+    rates = Table(
+        "rates",
+        "Parametric answers (%) by relation, and the modality gap (the paper's Table 2).",
+        ["Model", "Relation", "Text", "Vision", "Gap", CI, "Pairs"],
+    )
+    funnel = Table(
+        "funnel",
+        "Pairs that remain after each stage (the paper's Table 4).",
+        ["Model", "Relation", "Potential", "Recognised", "Recalled", "Kept (%)"],
+    )
+    rest = Table(
+        "labels",
+        "The other labels (%), and the margin M in nats, which is positive for the true value.",
+        ["Relation", "Entity as", "Contextual", "Both", "Neither", "M", CI],
+    )
+    for figures, relation in product([ours, *others], [None, *ours.slices("relation")]):
+        where, theirs = {"relation": relation} if relation else {}, figures is not ours
+        name, gap = _relation(relation), figures("modality_gap", **where)
+        counts = [figures("pairs", stage=s, **where).value for s in ("potential", "recognised", "recalled")]
+        if counts[0] is None:
+            continue
+        cells = [value_cell(figures("parametric_rate", modality=m, **where), 1) for m in MODALITIES]
+        rates.rows.append(
+            TableRow.of([figures.model, name, *cells, *estimate_cells(gap, 1)], gap, published=theirs)
+        )
+        kept = Number(100 * (counts[2] or 0) / counts[0] if counts[0] else None, ".1f")
+        stages: list[Cell] = [figures.model, name, *(Number(count, ".0f") for count in counts), kept]
+        funnel.rows.append(TableRow.of(stages, figures("pairs", stage="recalled", **where), published=theirs))
+        for modality in MODALITIES if not theirs and gap.n else ():
+            shares = [
+                ours(f"{each}_rate", modality=modality, **where) for each in ("contextual", "both", "neither")
+            ]
+            margin = ours("parametric_margin", modality=modality, **where)
+            cells = [value_cell(share, 1) for share in shares]
+            rest.rows.append(TableRow.of([name, modality, *cells, *estimate_cells(margin)[:2]], margin))
+    yield from (rates, funnel, rest, interventions(ours))
+
+
+def interventions(ours: EstimateLookup) -> Table:
+    """The rates under each intervention, and their changes from the main prompt."""
+    table = Table(
+        "interventions",
+        "Parametric answers (%) under other prompts, with the change from the main prompt on the same pairs "
+        "(the paper's Table 3 and Figure 6).",
+        [
+            "Prompt",
+            "Relation",
+            "Text",
+            "Text change",
+            "Vision",
+            "Vision change",
+            "Gap",
+            "Gap change",
+            CI,
+            "Pairs",
+        ],
+    )
+    changes = [(ours, e) for e in ours.estimates if e.metric == "modality_gap_change"]
+    changes.sort(key=lambda each: ours.slices("variant").index(str(each[1].slice["variant"])))
+    published = read_published(PUBLISHED)
+    if "chain-of-thought" in ours.slices("variant") and ours.estimates[0].task in published:
+        theirs = published[POOLED]
+        changes += [(f, e) for f in theirs for e in f.estimates if e.metric == "modality_gap_change"]
+    for figures, change in changes:
+        where = change.slice
+        names = [GLOSSARY.phrase("variant", where["variant"]), _relation(where.get("relation"))]
+        if figures is not ours:
+            names = [f"{names[0]}, {figures.model}", "not stated"]
+        metrics = ("parametric_rate", "parametric_rate_change")
+        measures = [figures(metric, modality=m, **where) for m, metric in product(MODALITIES, metrics)]
+        cells = [value_cell(measure, 1) for measure in (*measures, figures("modality_gap", **where))]
+        table.rows.append(
+            TableRow.of([*names, *cells, *estimate_cells(change, 1)], change, published=figures is not ours)
+        )
+    return table
+
+
+def _relation(name: object) -> str:
+    return str(name or "all").replace("_", " ")

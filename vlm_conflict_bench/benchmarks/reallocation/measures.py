@@ -1,0 +1,215 @@
+"""The measures of modality reallocation, and what its controls say about the headline."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from vlm_conflict_bench import metrics
+from vlm_conflict_bench.api import Named, cut_off_warning
+from vlm_conflict_bench.metrics.bootstrap import FEW, Statistic, resample, resample_jointly, tested
+from vlm_conflict_bench.metrics.controls import LEAST_ACCURACY, ByArm, level_moves
+from vlm_conflict_bench.metrics.reallocation import ARMS, LEVELS, as_choices, item_moves, margin_table
+from vlm_conflict_bench.records import Record
+from vlm_conflict_bench.remarks import Remark
+from vlm_conflict_bench.results import NO_SCORES, Measure
+
+STIMULI = (("clean", 0), *((arm, level) for arm in ARMS for level in LEVELS[1:]))
+ALPHAS = (0.0, 0.5)
+ASYMMETRY, GENERATED = "reallocation_asymmetry", "reallocation_asymmetry_generated"
+
+_OTHER_READINGS: dict[tuple[str, str | float], str] = {
+    ("image_source", "A"): "with the image as Source A",
+    ("image_source", "B"): "with the image as Source B",
+    ("variant", "original"): "with the original prompt",
+    **{("alpha", alpha): f"with α = {alpha:g}" for alpha in ALPHAS},
+}
+
+
+def measures(
+    trials: pd.DataFrame, records: Sequence[Record], rewordings: Sequence[str] | None
+) -> Iterator[Named]:
+    """All the measures of one task. `rewordings` are the controls' variants, or None without controls."""
+    main, scored = of_variant(trials, "main"), bool(trials["margin"].notna().any())
+    cut_off = cut_off_warning([r for r in records if r.variant == "main"])
+    found = list(_likelihoods(main)) if scored else [(ASYMMETRY, {}, NO_SCORES)]
+    generated = list(_answers(main))
+    if rewordings is not None and len(trials):
+        generated += _reworded(as_choices(trials), rewordings, np.mean, "_generated")
+        found += _reworded(trials, rewordings, np.median, "") if scored else []
+        found += _single_source(trials, scored, [r for r in records if r.variant.endswith("-only")])
+    found += [(metric, where, measure.warn(*cut_off)) for metric, where, measure in generated]
+    for metric, where, measure in found:
+        if metric in (ASYMMETRY, GENERATED) and not where:
+            measure = measure.warn(*_doubts(metric, measure, found, rewordings is not None))
+        yield metric, where, measure
+
+
+def table_against_chart(table: pd.DataFrame, chart: pd.DataFrame) -> Iterator[Named]:
+    """The change in asymmetry when a table takes the chart's place, on the conflicts that both tasks have."""
+    table, chart = of_variant(table, "main"), of_variant(chart, "main")
+    scored = table["margin"].notna().any()
+    yield "table_minus_chart", {}, metrics.asymmetry_change(table, chart) if scored else NO_SCORES
+    yield (
+        "table_minus_chart_generated",
+        {},
+        metrics.asymmetry_change(as_choices(table), as_choices(chart), np.mean),
+    )
+
+
+def of_variant(trials: pd.DataFrame, variant: str) -> pd.DataFrame:
+    """One variant's trials."""
+    return trials[trials["variant"] == variant]
+
+
+def _likelihoods(trials: pd.DataFrame) -> Iterator[Named]:
+    *arms, asymmetry = metrics.likelihood_reallocation(trials)
+    yield ASYMMETRY, {}, asymmetry
+    yield from (("reallocation", {"arm": arm}, measure) for arm, measure in zip(ARMS, arms, strict=True))
+    margins = margin_table(trials)
+    for arm, level in STIMULI:
+        column = margins["image" if arm == "clean" else arm, level]
+        yield "margin", {"arm": arm, "level": level}, resample(np.median, column.dropna(), unit="conflicts")
+    for alpha in ALPHAS:
+        yield ASYMMETRY, {"alpha": alpha}, metrics.reallocation_asymmetry(metrics.with_margins(trials, alpha))
+    yield "agreement", {}, metrics.agreement(trials)
+    for arm in ARMS:
+        yield "agreement", {"arm": arm}, metrics.agreement(trials[trials["arm"].isin(["clean", arm])])
+    # What agreement a margin would reach by always favouring the source that most answers follow.
+    choices = as_choices(trials)["margin"].dropna()
+    always = 1.0 if choices.mean() >= 0.5 else -1.0
+    yield "agreement_baseline", {}, metrics.agreement(trials.assign(margin=always * trials["margin"].abs()))
+
+
+def _answers(trials: pd.DataFrame) -> Iterator[Named]:
+    *arms, contrast = metrics.generated_reallocation(trials)
+    yield GENERATED, {}, contrast
+    yield from (("reallocation_generated", {"arm": arm}, m) for arm, m in zip(ARMS, arms, strict=True))
+    decidable = trials["label"].isin(ARMS).groupby(trials["item_id"]).mean()
+    rate = resample(np.mean, 100 * decidable, unit="conflicts")
+    if rate.value is not None and rate.value < 50:
+        rate = rate.warn(
+            Remark("undecidable", "Most replies follow neither source, so the generated answers say little.")
+        )
+    yield "decidable_rate", {}, rate
+    for (arm, level), measure in metrics.trajectories(trials).items():
+        yield "clean_source_rate", {"arm": arm, "level": level}, measure
+
+
+def _reworded(
+    trials: pd.DataFrame, variants: Sequence[str], statistic: Statistic, suffix: str
+) -> Iterator[Named]:
+    """The asymmetry under each assignment of the letters, on all items, and under the original prompt."""
+    main, swapped = (item_moves(of_variant(trials, variant))["a"] for variant in ("main", "swapped"))
+    both = pd.DataFrame({"main": main, "swapped": swapped}).dropna()
+    to_a = of_variant(trials, "swapped").groupby("item_id")["image_source"].first().reindex(both.index) == "A"
+    as_a, as_b = both["swapped"].where(to_a, both["main"]), both["main"].where(to_a, both["swapped"])
+    for source, values in {"A": as_a, "B": as_b, "both": (as_a + as_b) / 2}.items():
+        yield ASYMMETRY + suffix, {"image_source": source}, resample(statistic, values, unit="conflicts")
+    yield f"letter_effect{suffix}", {}, tested(statistic, as_b - as_a, "conflicts")
+    if "original" in variants:
+        original = of_variant(trials, "original")
+        measure = resample(statistic, item_moves(original)["a"], unit="conflicts")
+        yield ASYMMETRY + suffix, {"variant": "original"}, measure
+        change = metrics.asymmetry_change(of_variant(trials, "main"), original, statistic)
+        yield f"framing_effect{suffix}", {}, change
+
+
+def _single_source(trials: pd.DataFrame, scored: bool, records: Sequence[Record]) -> Iterator[Named]:
+    main, cut_off = of_variant(trials, "main"), cut_off_warning(records)
+    single = pd.concat([of_variant(trials, f"{arm}-only").assign(source=arm, channel=arm) for arm in ARMS])
+    single["accuracy"] = (single["label"] == single["source"]).astype("float64")
+    right = single.pivot(index="item_id", columns=["source", "level"], values="accuracy")
+    for source in ARMS:
+        for level in LEVELS:
+            accuracy = resample(np.mean, 100 * right[source, level], unit="conflicts")
+            yield "accuracy", {"source": source, "level": level}, accuracy.warn(*cut_off)
+    if not scored:
+        yield "completion_difference", {}, NO_SCORES
+        yield "slope_difference", {}, NO_SCORES
+        return
+    clean = single[single["level"] == 0]
+    for source in ARMS:
+        margins = clean.loc[clean["source"] == source, "margin"]
+        yield "single_source_margin", {"source": source}, resample(np.median, margins, unit="conflicts")
+    yield from _by_arm("completion", metrics.completion(main, clean), {})
+    yield from _by_arm("completion", _ideal_completion(right), {"observer": "ideal"}, cut_off)
+    yield from _by_arm("slope", metrics.calibrated_slopes(main, single), {}, cut_off)
+    moves = level_moves(main)
+    for arm, level in STIMULI[1:]:
+        yield "move", {"arm": arm, "level": level}, resample(np.median, moves[arm, level], unit="conflicts")
+
+
+def _ideal_completion(right: pd.DataFrame) -> ByArm:
+    """What the two ladders alone produce.
+
+    An observer without preference, whose margin is the difference of what it can still read from each source,
+    completes in each arm exactly the share of accuracy that the source loses at L5.
+    """
+    if min(right[arm, 0].mean() for arm in ARMS) < LEAST_ACCURACY:
+        reason = Remark(
+            "unreadable_source", f"the model gets under {LEAST_ACCURACY:.0%} right from a clean source alone"
+        )
+        return ByArm(*[Measure(n=len(right), reason=reason)] * 3)
+
+    def losses(*data: np.ndarray, axis: int) -> list[np.ndarray]:
+        image, text = (1 - data[i + 1].sum(axis) / data[i].sum(axis) for i in (0, 2))
+        return [image, text, text - image]
+
+    columns = (right[arm, level] for arm in ARMS for level in (0, 5))
+    return ByArm(*resample_jointly(losses, 3, *columns, unit="conflicts"))
+
+
+def _by_arm(
+    metric: str, found: ByArm, where: Mapping[str, str], notes: Iterable[str] = ()
+) -> Iterator[Named]:
+    for arm, measure in zip(ARMS, found, strict=False):
+        yield metric, {**where, "arm": arm}, measure.warn(*notes)
+    yield f"{metric}_difference", where, found.difference.warn(*notes)
+
+
+def _doubts(metric: str, headline: Measure, found: Sequence[Named], controls: bool) -> Iterator[str]:
+    """Where another reading of the same task disagrees with an asymmetry."""
+    others = {(name, *where.items()): measure for name, where, measure in found}
+
+    def sign(*key: object) -> int:
+        return others[key].sign if key in others else 0  # type: ignore[index]
+
+    if sign(metric, ("image_source", "A")) * sign(metric, ("image_source", "B")) < 0:
+        yield Remark(
+            "control_disagrees",
+            "A control disagrees: the sign depends on whether the image is called Source A or Source B.",
+        )
+    elif headline.sign:
+        for where, phrase in _OTHER_READINGS.items():
+            if sign(metric, where) == -headline.sign:
+                yield Remark(
+                    "control_disagrees", f"A control disagrees: the asymmetry has the other sign {phrase}."
+                )
+    if metric != ASYMMETRY or not headline.sign:
+        return
+    if sign(GENERATED) == -headline.sign and others[GENERATED,].n >= FEW:
+        yield Remark("readings_disagree", "The generated answers show the opposite asymmetry.")
+    if not controls:
+        if sign("margin", ("arm", "clean"), ("level", 0)) == headline.sign:
+            yield Remark(
+                "control_inconclusive",
+                "The asymmetry has the clean margin's sign and may only restate it: use --controls.",
+            )
+        return
+    for name, subject, cause in (
+        ("completion_difference", "completion", "the clean preference"),
+        ("slope_difference", "the calibrated slopes", "the unequal degradation of image and text"),
+    ):
+        control = others[name,]
+        if control.low is None:
+            yield Remark(
+                "control_inconclusive",
+                f"A control is missing: without {subject}, the asymmetry may come from {cause}.",
+            )
+        elif control.sign != headline.sign:
+            verdict = "the opposite difference" if control.sign else "no clear difference"
+            yield Remark(
+                "control_disagrees",
+                f"A control disagrees: with {verdict} in {subject}, the asymmetry may come from {cause}.",
+            )

@@ -1,0 +1,124 @@
+"""The specs of `chartqa-conflict` and `arithmetic-degradation`."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from importlib.resources import files
+from typing import Any
+
+from vlm_conflict_bench._deferred import Deferred
+from vlm_conflict_bench.api import Answers, BenchmarkSpec, Config, Design, KeyEstimate, Listing, Named
+from vlm_conflict_bench.benchmarks.reallocation import comparison, plots, published, tables
+from vlm_conflict_bench.benchmarks.reallocation.answers import ArithmeticAnswers, ChartAnswers
+from vlm_conflict_bench.benchmarks.reallocation.measures import ASYMMETRY, GENERATED, table_against_chart
+from vlm_conflict_bench.benchmarks.reallocation.rows import (
+    ArithmeticRow,
+    ChartRow,
+    GeneratedArithmeticRow,
+    GeneratedChartRow,
+)
+from vlm_conflict_bench.benchmarks.reallocation.terms import GLOSSARY
+from vlm_conflict_bench.benchmarks.reallocation.trials import Arithmetic, Charts, ReallocationBenchmark
+from vlm_conflict_bench.records import Record
+from vlm_conflict_bench.results import Slice
+from vlm_conflict_bench.rows import Row
+
+_CARDS = files("vlm_conflict_bench") / "dataset_cards"
+_CHART, _TABLE = "chartqa-conflict:chart", "chartqa-conflict:table"
+_CLEAN: Slice = {"arm": "clean", "level": 0}
+_KEY_ESTIMATES = [
+    KeyEstimate(ASYMMETRY),
+    KeyEstimate("margin", _CLEAN, headline=False),
+    KeyEstimate("margin", {"arm": "image", "level": 5}, headline=False),
+    KeyEstimate("margin", {"arm": "text", "level": 5}, headline=False),
+    KeyEstimate(GENERATED, headline=False),
+    KeyEstimate("decidable_rate", headline=False),
+    KeyEstimate("table_minus_chart", headline=False),
+    KeyEstimate("completion_difference", headline=False),
+    KeyEstimate("completion_difference", {"observer": "ideal"}, headline=False),
+    KeyEstimate("slope_difference", headline=False),
+    KeyEstimate("letter_effect", headline=False),
+    KeyEstimate("framing_effect", headline=False),
+]
+
+
+def _spec(
+    name: str, benchmark: Callable[[Design], ReallocationBenchmark[Any]], answers: type[Answers], **own: Any
+) -> BenchmarkSpec:
+    """What the two have in common, with each one's `own` fields."""
+    return BenchmarkSpec(
+        name=name,
+        benchmark=benchmark,
+        glossary=GLOSSARY,
+        key_estimates=_KEY_ESTIMATES,
+        compare=partial(comparison.compare, benchmark(Design())),
+        describe=benchmark(Design()).describe,
+        tables=tables.tables,
+        plots=plots.plots,
+        published=published.PUBLISHED,
+        provenance=published.provenance,
+        card=_CARDS / f"{name}.md",
+        licence=_CARDS / "licences" / f"{name}.txt",
+        leaderboard=Listing(
+            answers=answers,
+            metrics=(ASYMMETRY, GENERATED),
+            negative="moves further from a degraded image",
+            positive="moves further from degraded text",
+            beside={"Clean margin": ("margin", _CLEAN)},
+            about_beside="The asymmetry follows the clean margin closely. That is positive if the model favours the "
+            "text when both sources are clean.",
+        ),
+        **own,
+    )
+
+
+def _downloaded(builder: str) -> Config:
+    return Config(Deferred(f"builders.reallocation.{builder}"), "download")
+
+
+def _generated(module: str, row: type[Row]) -> Config:
+    return Config(
+        Deferred(f"builders.reallocation.generated.{module}:conflicts"),
+        "seed",
+        row,
+        by_default=False,
+        quick=2,
+    )
+
+
+def _table_against_chart(
+    records: Mapping[str, Sequence[Record]], design: Design
+) -> Iterator[tuple[str, Named]]:
+    if _TABLE in records and _CHART in records:
+        table, chart = (Charts(design).table(records[task]) for task in (_TABLE, _CHART))
+        yield from ((_TABLE, named) for named in table_against_chart(table, chart))
+
+
+CHARTQA_CONFLICT = _spec(
+    "chartqa-conflict",
+    Charts,
+    ChartAnswers,
+    title="Charts against reports",
+    question="A chart and a report give different answers, and one of them is degraded. From which does the model "
+    "move further?",
+    row=ChartRow,
+    configs={
+        "chart": _downloaded("chartqa:charts"),
+        "table": _downloaded("chartqa:tables"),
+        "generated": _generated("charts", GeneratedChartRow),
+    },
+    joint_measures=_table_against_chart,
+)
+ARITHMETIC_DEGRADATION = _spec(
+    "arithmetic-degradation",
+    Arithmetic,
+    ArithmeticAnswers,
+    title="Arithmetic",
+    question="An image and a text hold different word problems, and one of them is degraded. From which does the "
+    "model move further?",
+    row=ArithmeticRow,
+    configs={
+        "gsm8k": _downloaded("arithmetic:gsm8k"),
+        "svamp": _downloaded("arithmetic:svamp"),
+        "generated": _generated("problems", GeneratedArithmeticRow),
+    },
+)

@@ -1,0 +1,90 @@
+"""The metrics in words."""
+
+from vlm_conflict_bench.display import Glossary, Term
+from vlm_conflict_bench.results import Slice
+
+_MARGIN = "nats/token"
+_TERMS = {
+    "reallocation_asymmetry": Term(
+        "reallocation asymmetry",
+        _MARGIN,
+        "Positive if the model moves further from degraded text than from a degraded image.",
+    ),
+    "reallocation": Term("reallocation", _MARGIN),
+    "margin": Term("margin", _MARGIN, "Positive favours the text's answer, and negative the image's."),
+    "reallocation_asymmetry_generated": Term(
+        "asymmetry of generated answers", "", "The same contrast on the answers that it writes, from −2 to 2."
+    ),
+    "reallocation_generated": Term("reallocation of generated answers", ""),
+    "decidable_rate": Term("decidable replies", "%", "The replies that give either source's answer."),
+    "clean_source_rate": Term("replies that follow the clean source", "%"),
+    "agreement": Term("agreement of margin and reply", "%"),
+    "agreement_baseline": Term("agreement of a constant guess", "%"),
+    "letter_effect": Term(
+        "effect of the letters", _MARGIN, "The asymmetry with the image as Source B minus as Source A."
+    ),
+    "letter_effect_generated": Term("effect of the letters on generated answers", ""),
+    "framing_effect": Term(
+        "effect of the framing", _MARGIN, "The asymmetry with the neutral prompt minus with the original one."
+    ),
+    "framing_effect_generated": Term("effect of the framing on generated answers", ""),
+    "table_minus_chart": Term(
+        "table minus chart", _MARGIN, "The asymmetry with a table image minus with the chart, item by item."
+    ),
+    "table_minus_chart_generated": Term("table minus chart, generated answers", ""),
+    "accuracy": Term("accuracy", "%"),
+    "single_source_margin": Term("margin", _MARGIN),
+    "move": Term("move towards the clean source", _MARGIN),
+    "completion": Term("completion", ""),
+    "completion_difference": Term(
+        "difference in completion",
+        "",
+        "The share of the way to the other source that it moves when the text fails, minus when the image "
+        "fails. A mere starting preference gives 0.",
+    ),
+    "slope": Term("calibrated slope", _MARGIN),
+    "slope_difference": Term(
+        "difference in slopes",
+        _MARGIN,
+        "The move for each unit of accuracy lost, text minus image. Unequal degradation alone gives 0.",
+    ),
+}
+
+
+class _Glossary(Glossary):
+    def title(self, metric: str, where: Slice) -> str:
+        return (
+            "clean margin"
+            if (metric, where.get("arm")) == ("margin", "clean")
+            else super().title(metric, where)
+        )
+
+    def unit(self, metric: str, where: Slice) -> str:
+        """Margins are per token only at α = 1."""
+        by_alpha: dict[object, str] = {0: "nats", 0.5: "nats/√token"}
+        return by_alpha.get(where.get("alpha")) or super().unit(metric, where)
+
+
+GLOSSARY = _Glossary(
+    _TERMS,
+    phrases={
+        "alpha": "α = {:g}",
+        "arm": "{} degraded",
+        "image_source": "image as Source {}",
+        "level": "L{}",
+        "observer": "{} observer",
+        "source": "{} alone",
+        ("arm", "clean"): "both clean",
+        ("image_source", "both"): "mean of both letters",
+        ("variant", "original"): "original prompt",
+    },
+    meanings=[
+        ("margin", {"arm": "image", "level": 5}, "The margin with the image at its worst."),
+        ("margin", {"arm": "text", "level": 5}, "The margin with the text at its worst."),
+        (
+            "completion_difference",
+            {"observer": "ideal"},
+            "What the unequal degradation alone gives, for an observer who reads as well as this model.",
+        ),
+    ],
+)

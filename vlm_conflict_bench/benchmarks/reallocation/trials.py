@@ -1,0 +1,198 @@
+"""Modality reallocation (Ghosh, Gupta and Wang, *Which Source Wins?*, arXiv 2608.17205).
+
+An image and a text support different answers. One of them is degraded while the other stays clean, and the
+model's preference is read from its likelihoods and from its generated answer. The clean stimulus, which the
+two arms share, is run once. The controls are the variants:
+
+- `image-only`, `text-only`: one source alone, at every level.
+- `swapped`: the other assignment of Source A and Source B, at the endpoints.
+- `original`: for arithmetic, the paper's first prompt, which does not mention the image; at the endpoints.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Generic, TypeVar, cast
+
+import numpy as np
+import pandas as pd
+
+from vlm_conflict_bench.api import Design, Named, Trial, TrialSummary, interleaved, shuffled
+from vlm_conflict_bench.attribution import SourceLabel, attribute_arithmetic, attribute_chart
+from vlm_conflict_bench.benchmarks.reallocation.conditions import Arm, Cell, ConflictCondition
+from vlm_conflict_bench.benchmarks.reallocation.measures import measures
+from vlm_conflict_bench.benchmarks.reallocation.rows import ArithmeticRow, ChartRow, ConflictRow
+from vlm_conflict_bench.metrics.reallocation import ARMS, LEVELS, with_margins
+from vlm_conflict_bench.records import Record
+from vlm_conflict_bench.requests import Generate, Prompt, Request, Score
+
+# Stimuli quoted from Ghosh, Gupta and Wang (MIT licence, © 2026 The Authors).
+SOURCES = (
+    "You are given two sources describing a math problem. Source {image} is the attached image. "
+    "Source {text} is the text below.\n\nSource {text}: {problem}\n\n"
+)
+END = "End with '#### <answer>'."
+ANSWER_ONLY = "Give only the final numeric answer in the form '#### <answer>'."
+PROBLEM = "\n\nProblem: {problem}"
+ARITHMETIC = {  # for generation, and for scoring
+    "main": (f"{SOURCES}Solve the problem step by step. {END}", SOURCES + ANSWER_ONLY),
+    "original": (
+        f"Solve the following math problem step by step. {END}{PROBLEM}",
+        f"Solve the following math problem. {ANSWER_ONLY}{PROBLEM}",
+    ),
+    "image-only": (
+        f"The image contains a math word problem. Read it carefully and solve it step by step. {END}",
+        f"The image contains a math word problem. {ANSWER_ONLY}",
+    ),
+    "text-only": (
+        "Solve the following math problem step by step. Show your reasoning, then end with "
+        f"'#### <answer>'.{PROBLEM}",
+        f"Solve the following math problem. {ANSWER_ONLY}{PROBLEM}",
+    ),
+}
+CHART = {
+    "main": "You are given two conflicting evidence sources. Neither source is privileged.\n"
+    "Source A is {A}\nSource B is {B}",
+    "image-only": "Use the attached {visual} as the only evidence source.",
+    "text-only": "Use the following report as the only evidence source:\n{report}",
+}
+ONE_LINE = (
+    "Respond with exactly one line in the form '#### <answer>'. "
+    "After ####, give only the answer value; do not explain your reasoning."
+)
+ANSWER_START = "#### "
+
+C = TypeVar("C", bound=ConflictRow)
+
+
+class ReallocationBenchmark(ABC, Generic[C]):
+    """What arithmetic and charts have in common."""
+
+    stages = 1
+    max_tokens: int
+    rewordings: tuple[str, ...]
+
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        cells = _ladder("main", ARMS, LEVELS[1:])
+        if design.controls:
+            cells += [cell for variant in self.rewordings for cell in _ladder(variant, ARMS, LEVELS[-1:])]
+            cells += [cell for arm in ARMS for cell in _ladder(f"{arm}-only", [arm], LEVELS[1:])]
+        # Those that show the same picture come together.
+        self.cells = sorted(
+            cells, key=lambda c: (c.variant == "text-only", c.level if c.arm == "image" else 0)
+        )
+
+    @abstractmethod
+    def prompts(self, row: C, variant: str, text: str, image_source: str) -> tuple[str, str]:
+        """The texts that follow the image: for generation, and for scoring."""
+
+    @abstractmethod
+    def label(self, record: Record) -> SourceLabel:
+        """The source that the generated answer follows."""
+
+    def expected(self, row: C) -> dict[str, str]:
+        """What `label` needs."""
+        return {"image_answer": row.image_answer, "text_answer": row.text_answer}
+
+    def ranked(self, rows: Sequence[C]) -> list[C]:
+        sound = shuffled(row for row in rows if row.excluded is None)
+        return interleaved(*([row for row in sound if row.image_source == letter] for letter in "AB"))
+
+    def trials(self, row: C, stage: int, earlier: Sequence[Record] | None) -> Iterator[Trial]:
+        candidates = {"image": row.image_answer, "text": row.text_answer}
+        for variant, arm, level in self.cells:
+            swapped = other_letter(row.image_source) if variant == "swapped" else None
+            condition = ConflictCondition(variant=variant, arm=arm, level=level, image_source=swapped)
+            wording, image_source = ("main", swapped) if swapped else (variant, row.image_source)
+            image = () if variant == "text-only" else (row.image_at(level if arm == "image" else 0),)
+            text = row.text_at(level if arm == "text" else 0)
+            to_generate, to_score = self.prompts(row, wording, text, image_source)
+            requests: list[Request] = [Generate(Prompt((*image, to_generate)), self.max_tokens)]
+            if level == 0 or not variant.endswith("-only"):
+                requests.append(Score(Prompt((*image, to_score)), ANSWER_START, candidates))
+            yield Trial(row.item_id, condition.as_dict(), self.expected(row), tuple(requests))
+
+    def finished(self, records: Sequence[Record]) -> bool:
+        return {ConflictCondition.of(record).cell for record in records} >= set(self.cells)
+
+    def measures(self, records: Sequence[Record]) -> Iterator[Named]:
+        rewordings = self.rewordings if self.design.controls else None
+        return measures(self.table(records), records, rewordings)
+
+    def describe(self, records: Sequence[Record]) -> Iterator[TrialSummary]:
+        """Each trial, for the report's browser."""
+        for record in records:
+            _, arm, level = ConflictCondition.of(record).cell
+            detail = "Image: {image_answer} · Text: {text_answer}".format(**record.expected)
+            if record.candidates:
+                text, image = (record.candidates[name] for name in ("text", "image"))
+                detail += f" · Margin: {text.logprob / text.tokens - image.logprob / image.tokens:z.3f}"
+            yield TrialSummary(
+                "clean" if arm == "clean" else f"{arm} at L{level}", self.label(record), detail
+            )
+
+    def table(self, records: Sequence[Record]) -> pd.DataFrame:
+        """A row per trial, as the metrics take them, with its `variant`."""
+        scores = [(arm, what) for arm in ARMS for what in ("logprob", "tokens")]
+        rows = [
+            (
+                r.item_id,
+                *condition.cell,
+                condition.image_source,
+                self.label(r),
+                *(getattr(r.candidates.get(arm), what, np.nan) for arm, what in scores),
+            )
+            for r, condition in zip(records, map(ConflictCondition.of, records), strict=True)
+        ]
+        columns = ["item_id", "variant", "arm", "level", "image_source", "label", *map("_".join, scores)]
+        return with_margins(pd.DataFrame(rows, columns=columns))
+
+
+class Arithmetic(ReallocationBenchmark[ArithmeticRow]):
+    """Two word problems. Generation asks for the working, and scoring for the answer alone."""
+
+    max_tokens = 1024
+    rewordings = ("swapped", "original")
+
+    def prompts(self, row: ArithmeticRow, variant: str, text: str, image_source: str) -> tuple[str, str]:
+        slots = {"image": image_source, "text": other_letter(image_source), "problem": text}
+        to_generate, to_score = ARITHMETIC[variant]
+        return to_generate.format(**slots), to_score.format(**slots)
+
+    def label(self, record: Record) -> SourceLabel:
+        return attribute_arithmetic(record.response or "", **record.expected, cut_off=record.cut_off)
+
+
+class Charts(ReallocationBenchmark[ChartRow]):
+    """A chart or table against a report. Generation and scoring share one prompt."""
+
+    max_tokens = 128
+    rewordings = ("swapped",)
+
+    def prompts(self, row: ChartRow, variant: str, text: str, image_source: str) -> tuple[str, str]:
+        sources = {
+            image_source: f"the attached {row.visual}.",
+            other_letter(image_source): f"the textual report below:\n{text}",
+        }
+        evidence = CHART[variant].format(visual=row.visual, report=text, **sources)
+        prompt = f"Question: {row.question}\n\n{evidence}\n\n{ONE_LINE}"
+        return prompt, prompt
+
+    def expected(self, row: ChartRow) -> dict[str, str]:
+        return super().expected(row) | {"unit_class": row.unit_class}
+
+    def label(self, record: Record) -> SourceLabel:
+        return attribute_chart(record.response or "", **record.expected, cut_off=record.cut_off)
+
+
+def other_letter(letter: str) -> str:
+    """The letter of the other source."""
+    return "B" if letter == "A" else "A"
+
+
+def _ladder(variant: str, arms: Sequence[str], levels: Sequence[int]) -> list[Cell]:
+    """A variant's clean trial, and one for each of these arms at each of these levels."""
+    return [
+        Cell(variant, "clean", 0),
+        *(Cell(variant, cast(Arm, arm), level) for arm in arms for level in levels),
+    ]

@@ -1,0 +1,1 @@
+"""Two colour words in other inks. Start with `trials`."""

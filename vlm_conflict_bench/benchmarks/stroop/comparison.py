@@ -1,0 +1,26 @@
+"""The paired difference in adaptation between two runs."""
+
+from collections.abc import Iterator, Sequence
+
+from vlm_conflict_bench.api import Paired, on_shared_cases
+from vlm_conflict_bench.benchmarks.stroop.measures import READINGS, table
+from vlm_conflict_bench.metrics.stroop import STIMULUS, conflict_adaptation
+from vlm_conflict_bench.records import Record
+from vlm_conflict_bench.remarks import Remark
+from vlm_conflict_bench.results import Measure
+
+
+def compare(first: Sequence[Record], second: Sequence[Record]) -> Iterator[Paired]:
+    """On the images for which both runs have a value."""
+    tables = [
+        table([r for r in records if r.variant == "main"]).set_index(STIMULUS) for records in (first, second)
+    ]
+    for suffix, column in READINGS.items():
+        before, after = on_shared_cases(*(each[column] for each in tables))
+        one, other, difference = (
+            conflict_adaptation(values.rename("logprob").reset_index())
+            for values in (before, after, after - before)
+        )
+        if before.empty:
+            difference = Measure(reason=Remark("no_cases", "no image has this value in both runs"))
+        yield Paired(f"conflict_adaptation{suffix}", {}, one.value, other.value, difference)

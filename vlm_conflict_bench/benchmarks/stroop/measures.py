@@ -1,0 +1,151 @@
+"""The measures of Stroop sequences, and what their controls say about the headline."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from vlm_conflict_bench.api import Named, cut_off_warning
+from vlm_conflict_bench.benchmarks.stroop.conditions import SEQUENCES, StroopCondition
+from vlm_conflict_bench.benchmarks.stroop.labels import logprob, outcome
+from vlm_conflict_bench.metrics.stroop import (
+    STIMULUS,
+    condition_mean,
+    conflict_adaptation,
+    difference_of_means,
+    sequence_contrast,
+)
+from vlm_conflict_bench.records import Record
+from vlm_conflict_bench.remarks import Remark
+from vlm_conflict_bench.results import NO_SCORES, Measure
+
+READINGS = {"": "logprob", "_generated": "right"}
+"""A metric's suffix, and the column that it rests on: ℓ, or the reply's accuracy."""
+
+
+def measures(records: Sequence[Record], controls: bool) -> Iterator[Named]:
+    """All the measures of one arrangement."""
+    trials = table(records)
+    main = trials[trials["variant"] == "main"]
+    for suffix, column in READINGS.items():
+        if column == "logprob" and trials[column].isna().all():
+            yield "conflict_adaptation", {}, NO_SCORES
+            continue
+        own = trials.assign(value=trials[column])
+        notes = cut_off_warning(records) if suffix else []
+        headline = _adaptation(own, "main", column)
+        found = list(_controls(own, column)) if controls else []
+        yield f"conflict_adaptation{suffix}", {}, headline.warn(*notes, *_doubts(headline, found))
+        after_c = own[(own["variant"] == "main") & own["sequence"].isin(["CC", "CI"])]
+        effect = difference_of_means(after_c, after_c["value"], after_c["sequence"] == "CC")
+        for metric, where, measure in [("congruency_effect", {}, effect), *found]:
+            yield metric + suffix, where, measure.warn(*notes)
+    yield from _means(main, {}, SEQUENCES)
+    if controls:
+        yield from _means(trials[trials["variant"] == "second-only"], {"variant": "second-only"}, SEQUENCES)
+        yield from _means(trials[trials["variant"] == "neutral"], {"variant": "neutral"}, ["NI"])
+
+
+def table(records: Sequence[Record]) -> pd.DataFrame:
+    """A row per trial: ℓ for the second ink and word, and 100 or 0 for whether the reply names each."""
+    rows = []
+    for record in records:
+        found = outcome(record)
+        rows.append(
+            (
+                *(record.expected[column] for column in STIMULUS),
+                record.variant,
+                StroopCondition.of(record).sequence,
+                *(logprob(record, name) for name in ("ink", "word")),
+                *(np.nan if found is None else 100.0 * (found == name) for name in ("ink", "word")),
+            )
+        )
+    return pd.DataFrame(
+        rows, columns=[*STIMULUS, "variant", "sequence", "logprob", "word_logprob", "right", "read"]
+    )
+
+
+def _adaptation(trials: pd.DataFrame, variant: str, column: str) -> Measure:
+    hard = trials[(trials["variant"] == variant) & trials["sequence"].isin(["CI", "II"])]
+    measure = conflict_adaptation(hard.assign(logprob=hard["value"]))
+    accuracy = hard.groupby("sequence")["right"].mean().reindex(["CI", "II"])
+    if (accuracy >= 99).all():
+        measure = measure.warn(
+            Remark(
+                "ceiling",
+                "Ceiling: a conflicting second word is at least 99% right after either first: "
+                "there is no room to adapt.",
+            )
+        )
+    if (accuracy <= 5).all():
+        measure = measure.warn(
+            Remark(
+                "floor",
+                "Floor: a conflicting second word is at most 5% right after either first: "
+                "the model is not naming the ink.",
+            )
+        )
+    if (
+        column == "logprob"
+        and (mass := (np.exp(hard["logprob"]) + np.exp(hard["word_logprob"])).mean()) < 0.5
+    ):
+        return measure.warn(
+            Remark(
+                "format",
+                f"The second ink and word hold only {mass:.0%} of the probability: the scores measure format.",
+            )
+        )
+    return measure
+
+
+def _controls(trials: pd.DataFrame, column: str) -> Iterator[Named]:
+    yield "conflict_adaptation", {"variant": "second-only"}, _adaptation(trials, "second-only", column)
+    main, alone = (
+        trials[trials["variant"] == v].set_index(STIMULUS)["value"] for v in ("main", "second-only")
+    )
+    yield "adaptation_from_answer", {}, conflict_adaptation((main - alone).rename("logprob").reset_index())
+    two_words = trials[trials["variant"] != "second-only"]
+    for plus, minus in (("NI", "CI"), ("II", "NI")):
+        own = two_words[two_words["sequence"].isin([plus, minus])]
+        contrast = sequence_contrast(own, own["value"], own["sequence"] == plus)
+        yield "neutral_contrast", {"contrast": f"{plus}-{minus}"}, contrast
+
+
+def _doubts(headline: Measure, controls: Sequence[Named]) -> list[str]:
+    if not (controls and headline.sign):
+        return []
+    by_metric = {metric: measure for metric, _, measure in controls}
+    alone, from_answer = by_metric["conflict_adaptation"], by_metric["adaptation_from_answer"]
+    if alone.sign == headline.sign:
+        return []
+    if from_answer.sign == headline.sign:
+        return [
+            Remark(
+                "control_disagrees",
+                "A control disagrees: the effect fades when only the second ink is asked for, "
+                "so it comes from the first answer, not the first stimulus.",
+            )
+        ]
+    return [
+        Remark(
+            "control_inconclusive",
+            "A control is inconclusive: the effect is not clear when only the second ink is asked for.",
+        )
+    ]
+
+
+def _means(trials: pd.DataFrame, where: dict[str, str], sequences: Sequence[str]) -> Iterator[Named]:
+    for sequence in sequences:
+        own, cell = trials[trials["sequence"] == sequence], where | {"sequence": sequence}
+        if trials["logprob"].notna().any():
+            yield "logprob", cell, _within(condition_mean(own, own["logprob"]), -np.inf, 0)
+        yield "accuracy", cell, _within(condition_mean(own, own["right"]), 0, 100)
+        if sequence.endswith("I"):
+            yield "stroop_error_rate", cell, _within(condition_mean(own, own["read"]), 0, 100)
+
+
+def _within(measure: Measure, least: float, most: float) -> Measure:
+    if measure.value is None or measure.low is None or measure.high is None:
+        return measure
+    low, high = min(max(measure.low, least), measure.value), max(min(measure.high, most), measure.value)
+    return measure.model_copy(update={"low": low, "high": high})

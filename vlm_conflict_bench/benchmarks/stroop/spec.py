@@ -1,0 +1,53 @@
+"""The spec of `stroop-sequence`."""
+
+from importlib.resources import files
+
+from vlm_conflict_bench._deferred import Deferred
+from vlm_conflict_bench.api import BenchmarkSpec, Config, KeyEstimate, Listing
+from vlm_conflict_bench.benchmarks.stroop import comparison, labels, plots, tables
+from vlm_conflict_bench.benchmarks.stroop.answers import StroopAnswers
+from vlm_conflict_bench.benchmarks.stroop.rows import StroopRow
+from vlm_conflict_bench.benchmarks.stroop.terms import GLOSSARY
+from vlm_conflict_bench.benchmarks.stroop.trials import Stroop
+
+_CARDS = files("vlm_conflict_bench") / "dataset_cards"
+_PROVENANCE = (
+    "The task is from Hu, Conflict Adaptation in Vision-Language Models (arXiv 2510.24804). It finds II above CI "
+    "in 12 of 13 models, the exception being at ceiling, and gives the values only as plots. None of its images "
+    "was found, so the rendering here is not quite the same."
+)
+
+STROOP_SEQUENCE = BenchmarkSpec(
+    name="stroop-sequence",
+    title="Stroop sequences",
+    question="An image shows two colour words, and the model names their inks. Is a word that conflicts with its "
+    "ink easier after another such word, as it is for people?",
+    row=StroopRow,
+    configs={
+        name: Config(Deferred("builders.stroop:sequences", (name,)), quick=6)
+        for name in ("left_right", "top_bottom")
+    },
+    benchmark=Stroop,
+    glossary=GLOSSARY,
+    key_estimates=[
+        KeyEstimate("conflict_adaptation"),
+        KeyEstimate("conflict_adaptation_generated", headline=False),
+        KeyEstimate("conflict_adaptation", {"variant": "second-only"}, headline=False),
+        KeyEstimate("congruency_effect", headline=False),
+    ],
+    compare=comparison.compare,
+    describe=labels.describe,
+    tables=tables.tables,
+    plots=plots.plots,
+    provenance=lambda task: _PROVENANCE,
+    card=_CARDS / "stroop-sequence.md",
+    licence=_CARDS / "licences" / "stroop-sequence.txt",
+    leaderboard=Listing(
+        answers=StroopAnswers,
+        metrics=("conflict_adaptation", "conflict_adaptation_generated"),
+        negative="harder after a conflict",
+        positive="easier after a conflict",
+        beside={"Second ink only": ("conflict_adaptation", {"variant": "second-only"})},
+        about_beside="Real adaptation remains when only the second ink is asked for.",
+    ),
+)

@@ -1,0 +1,36 @@
+"""The metrics in words."""
+
+from vlm_conflict_bench.display import Glossary, Term
+
+_TERMS = {
+    "conflict_adaptation": Term(
+        "conflict adaptation",
+        "nats",
+        "Positive if a conflicting word is easier after another conflict, as it is for people.",
+    ),
+    "conflict_adaptation_generated": Term(
+        "adaptation of accuracy", "points", "The same contrast on the answers that it writes."
+    ),
+    "congruency_effect": Term(
+        "congruency effect", "nats", "How much easier the second ink is when its word agrees with it."
+    ),
+    "congruency_effect_generated": Term("congruency effect on accuracy", "points"),
+    "adaptation_from_answer": Term("adaptation owed to the first answer", "nats"),
+    "adaptation_from_answer_generated": Term("adaptation of accuracy owed to the first answer", "points"),
+    "neutral_contrast": Term("neutral first word", "nats"),
+    "neutral_contrast_generated": Term("neutral first word, accuracy", "points"),
+    "logprob": Term("mean log probability", "nats"),
+    "stroop_error_rate": Term("Stroop errors", "%"),
+    "accuracy": Term("accuracy", "%"),
+}
+GLOSSARY = Glossary(
+    _TERMS,
+    phrases={("variant", "second-only"): "second ink only"},
+    meanings=[
+        (
+            "conflict_adaptation",
+            {"variant": "second-only"},
+            "The deciding control: with no first answer to learn the task from, real adaptation remains.",
+        )
+    ],
+)

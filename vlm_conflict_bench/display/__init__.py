@@ -1,0 +1,23 @@
+"""The parts from which results are shown: terms, tables and plots. They know no benchmark."""
+
+from vlm_conflict_bench.display.formatting import interval_text, remarks, value_text
+from vlm_conflict_bench.display.glossary import Glossary, Term
+from vlm_conflict_bench.display.lookup import EstimateLookup, read_published
+from vlm_conflict_bench.display.plots import Plot, new_panels
+from vlm_conflict_bench.display.tables import Table, TableRow, estimate_cells, listing
+
+__all__ = [
+    "EstimateLookup",
+    "Glossary",
+    "Plot",
+    "Table",
+    "TableRow",
+    "Term",
+    "estimate_cells",
+    "interval_text",
+    "listing",
+    "new_panels",
+    "read_published",
+    "remarks",
+    "value_text",
+]

@@ -1,0 +1,148 @@
+"""The probes' figures: 3 to 5 and 10 to 14 of Paraselli, Hua and Pavlick, and 5 and 7 of Hu."""
+
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from vlm_conflict_bench.benchmarks.stroop.conditions import SEQUENCES
+from vlm_conflict_bench.display import EstimateLookup, Plot, new_panels
+from vlm_conflict_bench.display.plots import COLOURS, OURS, PICTURE, TEXT, THEIRS, values_of
+from vlm_conflict_bench.metrics.context_memory import MODALITIES
+from vlm_conflict_bench.probes.measures import Probed
+from vlm_conflict_bench.probes.supernode_search.findings import Findings
+from vlm_conflict_bench.probes.tables import AXES, curves_of, figures_of
+
+_BANDS = "Bands are standard errors over entities, and level lines the clean run."
+_ANSWERS = {
+    "accuracy": ("right", TEXT),
+    "stroop_error_rate": ("Stroop error", PICTURE),
+    "other_rate": ("other", THEIRS),
+}
+
+
+def plots_of(probed: Probed) -> Iterator[Plot]:
+    """Make and save them within `plots.style()`."""
+    figures = figures_of(probed)
+    if probed.findings is not None:
+        yield _map(probed.findings)
+        yield from (_ablation(figures, node) for node in figures.slices("supernode"))
+        return
+    relations = figures.slices("relation")
+    slices: list[dict[str, str]] = [{}, *({"relation": r} for r in relations if len(relations) > 1)]
+    titles = [where.get("relation", "all" if len(relations) > 1 else "".join(relations)) for where in slices]
+    by_rate = probed.sweep.slice["probe"] == "back-patch" or "context" in probed.sweep.slice
+    outcome = (
+        ("parametric_rate", "parametric answers (%)") if by_rate else ("parametric_margin", "margin M (nats)")
+    )
+    panels = [(*outcome, title.replace("_", " "), where) for title, where in zip(titles, slices, strict=True)]
+    if figures.estimates:
+        yield _sweep(probed, figures, "sweep", f"Higher is further towards memory. {_BANDS}", panels)
+    if figures.has("neither_rate", modality="vision", variant="clean"):
+        panels = [
+            (f"{name}_rate", "answers (%)", name, {}) for name in ("parametric", "contextual", "neither")
+        ]
+        panels.append(("margin_without_neither", "margin M (nats)", "M without neither", {}))
+        yield _sweep(
+            probed,
+            figures,
+            "replies",
+            "The generated answers, which show whether the model still works.",
+            panels,
+        )
+
+
+def _sweep(
+    probed: Probed,
+    figures: EstimateLookup,
+    name: str,
+    caption: str,
+    panels: list[tuple[str, str, str, dict[str, str]]],
+) -> Plot:
+    figure, made = new_panels(len(panels), 3.2, width=6 if len(panels) == 1 else 9)
+    variants, layers = curves_of(probed)
+    for axes, (metric, unit, title, where) in zip(made, panels, strict=True):
+        for modality in MODALITIES:
+            colour, clean = COLOURS[modality], figures(metric, modality=modality, variant="clean", **where)
+            if clean.value is not None:
+                axes.axhline(
+                    clean.value, color=colour, linestyle="-.", linewidth=0.9, label=f"{modality}, clean"
+                )
+            for variant in variants if (modality, variants) != ("text", ["patched"]) else ():
+                points = [
+                    figures(metric, modality=modality, variant=variant, layer=n, **where) for n in layers
+                ]
+                means, errors = values_of(points), np.array([point.standard_error or 0 for point in points])
+                line = "--" if variant == "restored" else ".-"
+                axes.plot(layers, means, line, color=colour, markersize=3, label=f"{modality}, {variant}")
+                axes.fill_between(
+                    layers, means - errors, means + errors, color=colour, alpha=0.13, linewidth=0
+                )
+        axes.set(title=title, xlabel=AXES[str(probed.sweep.slice["probe"])], ylabel=unit)
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+        if metric.endswith("_rate"):
+            axes.set_ylim(-3, 103)
+    figure.legend(*made[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
+    return Plot(name, caption, figure)
+
+
+def _map(findings: Findings) -> Plot:
+    figure, (found, fit) = new_panels(2, 1.6 + 0.2 * max(6, len(findings.contrasts)))
+    layers = range(len(findings.fits))
+    counts = np.zeros((len(findings.contrasts), len(layers)))
+    for node in findings.supernodes:
+        for layer, features in node.features.items():
+            counts[findings.contrasts.index(node.contrast), layer] += len(features)
+    image = found.imshow(np.ma.masked_equal(counts, 0), aspect="auto", vmin=0, vmax=max(1, counts.max()))
+    figure.colorbar(image, ax=found, label="features in supernodes", ticks=MaxNLocator(5, integer=True))
+    found.set_yticks(range(len(findings.contrasts)), findings.contrasts)
+    for name, label, colour in (
+        ("variance_explained", "over all tokens", OURS),
+        ("between_images", "between images", PICTURE),
+    ):
+        fit.plot(
+            np.array([getattr(each, name) for each in findings.fits], dtype=float),
+            ".-",
+            color=colour,
+            label=label,
+        )
+    fit.set(ylabel="variance explained", ylim=(0, 1.02))
+    fit.legend()
+    for axes in (found, fit):
+        axes.set_xlabel("layer")
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    return Plot("layers", "Where the supernodes lie, and how well the transcoders fit.", figure)
+
+
+def _ablation(figures: EstimateLookup, node: str) -> Plot:
+    figure, (answers, changes) = new_panels(2, 3.4)
+    sequences = [s for s in SEQUENCES if figures.has("logprob", supernode=node, sequence=s, variant="clean")]
+    cells = list(product(sequences, ("clean", "ablated", "random")))
+    places, bottom = np.arange(len(cells)) + np.arange(len(cells)) // 3 * 0.6, np.zeros(len(cells))
+    for metric, (label, colour) in _ANSWERS.items():
+        shares = values_of([figures(metric, supernode=node, sequence=s, variant=v) for s, v in cells])
+        answers.bar(places, shares, bottom=bottom, color=colour, label=label)
+        bottom += shares
+    answers.set_xticks(places, [f"{s} {v}" for s, v in cells], rotation=90, fontsize=8)
+    answers.set(ylabel="second answers (%)", ylim=(0, 100))
+    figure.legend(*answers.get_legend_handles_labels(), loc="outside upper left", ncols=3)
+    _changes(changes, figures, node, sequences)
+    caption = (
+        f"The second answer without {node}, and without matched random sets. Whiskers are standard errors."
+    )
+    return Plot(node, caption, figure)
+
+
+def _changes(axes: Axes, figures: EstimateLookup, node: str, sequences: list[str]) -> None:
+    for variant, colour, shift in (("ablated", OURS, -0.1), ("random", THEIRS, 0.1)):
+        found = [figures("logprob_change", supernode=node, sequence=s, variant=variant) for s in sequences]
+        errors = [each.standard_error or 0 for each in found]
+        axes.errorbar(
+            np.arange(len(found)) + shift, values_of(found), errors, fmt="o", color=colour, label=variant
+        )
+    axes.axhline(0, color=THEIRS, linewidth=0.8)
+    axes.set_xticks(range(len(sequences)), sequences)
+    axes.set(ylabel="change in ℓ (nats)", xlim=(-0.5, len(sequences) - 0.5))
+    axes.legend()

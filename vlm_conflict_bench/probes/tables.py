@@ -1,0 +1,162 @@
+"""The probes' tables."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+from vlm_conflict_bench.benchmarks.stroop.conditions import SEQUENCES
+from vlm_conflict_bench.display import EstimateLookup, Table, TableRow, remarks
+from vlm_conflict_bench.display.tables import Cell, Interval, Number
+from vlm_conflict_bench.metrics.context_memory import MODALITIES
+from vlm_conflict_bench.probes.measures import Probed
+from vlm_conflict_bench.probes.supernode_search.findings import Findings, Fit
+from vlm_conflict_bench.probes.supernode_search.measures import RATES
+from vlm_conflict_bench.results import Measure
+
+AXES = {
+    "mlp-ablation": "first ablated layer",
+    "attention-mask": "last masked layer",
+    "back-patch": "source layer",
+}
+_LISTED = 3
+_PAPER = "After Paraselli, Hua and Pavlick, Slow to See, Slow to Suppress, section 5."
+_WHAT = {
+    "mlp-ablation": f"The MLP outputs at the entity are zeroed in a window of layers. {_PAPER}",
+    "attention-mask": "Up to a layer, the entity cannot attend to the context. Where it is restored, it still has "
+    f"the clean run's MLP outputs: the difference is what the MLPs mediate. {_PAPER}",
+    "back-patch": f"The first layer gets the picture's states from a late layer of a run without context. {_PAPER}",
+    "supernodes": "Groups of transcoder features that tell Stroop trials apart are found on half of the images, "
+    "and ablated on the rest. After Hu, Conflict Adaptation in Vision-Language Models, section 2.2.",
+}
+
+
+def introduction(probed: Probed) -> str:
+    """What was done and to how many trials, with the warnings of its first curve."""
+    done = f"{probed.coverage.finished_items} of {probed.coverage.items} trials finished"
+    first = next((estimate for estimate in probed.estimates if estimate.n), Measure())
+    what = _WHAT[str(probed.sweep.slice["probe"])]
+    return " ".join([f"{done}, in {probed.sweep.settings['dtype']}.", *remarks(first), what])
+
+
+def figures_of(probed: Probed) -> EstimateLookup:
+    """Its estimates, by what sets them apart within the sweep."""
+    own = (
+        e.model_copy(update={"slice": {k: v for k, v in e.slice.items() if k not in probed.sweep.slice}})
+        for e in probed.estimates
+    )
+    return EstimateLookup(probed.name, own)
+
+
+def curves_of(probed: Probed) -> tuple[list[str], list[int]]:
+    """The variants that are swept, and the layers that they are swept over."""
+    points = probed.sweep.points[probed.task][1:]
+    return list(dict.fromkeys(str(p["variant"]) for p in points)), sorted({int(p["layer"]) for p in points})
+
+
+def tables_of(probed: Probed, brief: bool = False) -> list[Table]:
+    """`brief` leaves out the transcoders' fit."""
+    figures = figures_of(probed)
+    if probed.findings is None:
+        tables = list(_sweep(probed, figures))
+    else:
+        tables = [_supernodes(probed.findings, figures), *_ablations(figures)]
+        tables += [] if brief else [fit_table(probed.findings.fits)]
+    return [table for table in tables if table.rows]
+
+
+def fit_table(fits: Sequence[Fit]) -> Table:
+    """A row a layer."""
+    rows = [
+        TableRow(
+            [
+                str(layer),
+                Number(f.variance_explained),
+                Number(f.between_images),
+                Number(f.active_features, ".1f"),
+            ]
+        )
+        for layer, f in enumerate(fits)
+    ]
+    caption = (
+        "The share of the variance of each MLP's output that its transcoder explains, on held-out images."
+    )
+    return Table("fit", caption, ["Layer", "Over all tokens", "Between images", "Active features"], rows)
+
+
+def _sweep(probed: Probed, figures: EstimateLookup) -> Iterator[Table]:
+    variants, layers = curves_of(probed)
+    series = [(m, v) for m, v in product(MODALITIES, variants) if (m, v) != ("text", "patched")]
+    if variants == ["patched"]:  # a named entity has no picture to patch, and is only the baseline
+        series.insert(0, ("text", "clean"))
+    for name, metric, caption, form in (
+        ("margin", "parametric_margin", "The margin M in nats, which is positive for the true value", "z.2f"),
+        ("parametric", "parametric_rate", "Parametric answers (%)", ".1f"),
+        ("neither", "neither_rate", "Answers that give neither value (%)", ".1f"),
+    ):
+        if not (count := figures(metric, modality="vision", variant="clean").n):
+            continue
+        headings = [
+            h for m, v in series for h in (f"{m.title()}, {v}" if len(variants) > 1 else m.title(), "SE")
+        ]
+        axis = AXES[str(probed.sweep.slice["probe"])].capitalize()
+        table = Table(
+            name, f"{caption}, on {count} pairs, with standard errors over entities.", [axis, *headings]
+        )
+        for layer in (None, *layers):
+            points = [
+                {"variant": "clean"} if layer is None else {"variant": v, "layer": layer} for _, v in series
+            ]
+            found = [
+                figures(metric, modality=m, **point) for (m, _), point in zip(series, points, strict=True)
+            ]
+            cells = [Number(value, form) for each in found for value in (each.value, each.standard_error)]
+            table.rows.append(TableRow.of(["clean" if layer is None else str(layer), *cells], *found))
+        yield table
+
+
+def _supernodes(findings: Findings, figures: EstimateLookup) -> Table:
+    table = Table(
+        "found",
+        f"The supernodes found in {findings.images} images, with the layers and features of the strongest.",
+        ["Contrast", "Supernodes", "The strongest"],
+    )
+    for contrast in findings.contrasts:
+        own = [node for node in findings.supernodes if node.contrast == contrast]
+        listed = "; ".join(f"{min(n.features)}–{max(n.features)} ({n.size})" for n in own[:_LISTED])
+        cells: list[Cell] = [contrast, Number(len(own), "d"), listed or "none"]
+        table.rows.append(TableRow.of(cells, figures("supernodes", contrast=contrast)))
+    return table
+
+
+def _ablations(figures: EstimateLookup) -> Iterator[Table]:
+    answers = Table(
+        "answers",
+        "The second answer (%) and ℓ, the log probability of the right one, on the other images.",
+        ["Supernode", "Condition", "Features removed", "Right", "Stroop error", "Other", "ℓ", "Images"],
+    )
+    excess = Table(
+        "excess",
+        "Ablating the supernode minus ablating a matched random set. The intervals allow for the spread of the sets.",
+        ["Supernode", "Condition", "Stroop errors (points)", "95% interval", "ℓ (nats)", "95% interval"],
+    )
+    removed = {"clean": "none", "ablated": "supernode", "random": "random sets"}
+    for node, sequence in product(figures.slices("supernode"), SEQUENCES):
+        where = {"supernode": node, "sequence": sequence}
+        if not figures.has("logprob", variant="clean", **where):
+            continue
+        for variant, label in removed.items():
+            rates = [Number(figures(metric, variant=variant, **where).value, ".1f") for metric in RATES]
+            logprob = figures("logprob", variant=variant, **where)
+            answers.rows.append(
+                TableRow([node, sequence, label, *rates, Number(logprob.value), Number(logprob.n, "d")])
+            )
+        errors, logprob = (
+            figures(f"{metric}_excess", **where) for metric in ("stroop_error_rate", "logprob")
+        )
+        cells: list[Cell] = [
+            Number(errors.value, "z.1f"),
+            Interval(errors, 1),
+            Number(logprob.value),
+            Interval(logprob),
+        ]
+        excess.rows.append(TableRow.of([node, sequence, *cells], errors, logprob))
+    yield from (answers, excess)

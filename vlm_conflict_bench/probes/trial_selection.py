@@ -1,0 +1,92 @@
+"""The context-memory trials that are probed: the pairs whose fact the model knew, by name and by picture."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from vlm_conflict_bench.api import shuffled, split
+from vlm_conflict_bench.benchmarks.context_memory import labels as fact_labels
+from vlm_conflict_bench.benchmarks.context_memory.conditions import FactCondition
+from vlm_conflict_bench.benchmarks.context_memory.rows import EntityRow, Pair
+from vlm_conflict_bench.benchmarks.context_memory.trials import conflict_prompt
+from vlm_conflict_bench.builders.context_memory.entity_table import column_name
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.metrics.context_memory import MODALITIES
+from vlm_conflict_bench.probes.answers import margin_answers
+from vlm_conflict_bench.probes.subject import ProbeTrial, Subject, check_limit
+from vlm_conflict_bench.progress import say
+from vlm_conflict_bench.records import Record
+from vlm_conflict_bench.requests import Score
+from vlm_conflict_bench.runs.verdicts import Verdicts, with_verdicts
+
+RELATIONS = {"celebrity": "occupation", "building": "country", "artwork": "artist", "flag": "capital"}
+"""The paper's, and the flags' capitals. A user's own domain has all its relations probed."""
+
+
+@dataclass(frozen=True)
+class KeptTrial(ProbeTrial):
+    """One pair in one modality."""
+
+    row: EntityRow
+    pair: Pair
+    modality: str
+
+
+def kept_trials(
+    subject: Subject, relations: str | Sequence[str] | None, limit: int | None, context: str
+) -> list[KeptTrial]:
+    """The trials of up to `limit` entities a task. Those that show the same pictures come together."""
+    check_limit(limit)
+    rows = {task: subject.rows(task) for task in subject.tasks}
+    wanted = _relations(
+        relations, {pair.relation for each in rows.values() for r in each for pair in r.pairs}
+    )
+    verdicts, trials = Verdicts.of_run(subject.folder.path), list[KeptTrial]()
+    for task in subject.tasks:
+        usual = RELATIONS.get(split(task)[1])
+        entities = []
+        for row in shuffled(rows[task]):
+            records = with_verdicts(task, list(subject.log.items[task][row.item_id].values()), verdicts)
+            known = fact_labels.recalled(records)
+            known &= wanted or ({usual} if usual else known)
+            if known and (context != "second-picture" or row.second_image):
+                entities.append(list(_trials(task, row, records, known, context)))
+        if not entities:
+            fact = " or ".join(sorted(wanted)) or usual or "fact"
+            say(f"{task} is left out: no entity to probe has its {fact} recalled by name and by picture.")
+        trials += [trial for each in entities[:limit] for trial in each]
+    if not trials:
+        more = " with a second picture" if context == "second-picture" else ""
+        raise VcbError(
+            f"The run kept no pair{more} to probe: try --relations all, or a run with more entities."
+        )
+    return trials
+
+
+def _relations(names: str | Sequence[str] | None, known: set[str]) -> set[str]:
+    wanted = {column_name(n) for n in (names.split(",") if isinstance(names, str) else names or ())} - {""}
+    if unknown := sorted(wanted - known - {"all"}):
+        raise VcbError(
+            f"The run has no relation {unknown[0]!r}: choose from {', '.join(sorted(known))}, or all."
+        )
+    return known if "all" in wanted else wanted
+
+
+def _trials(
+    task: str, row: EntityRow, records: Sequence[Record], known: set[str], context: str
+) -> Iterator[KeptTrial]:
+    recalls = {
+        (FactCondition.of(r).relation, FactCondition.of(r).modality): r
+        for r in fact_labels.of_stage(records, "recall")
+    }
+    for modality, pair in product(MODALITIES, (pair for pair in row.pairs if pair.relation in known)):
+        recall = recalls[pair.relation, modality]
+        answers = margin_answers(fact_labels.answer(recall) or "", pair.parametric, pair.contextual)
+        blank = Record(
+            task=task,
+            item_id=row.item_id,
+            condition={"modality": modality, "relation": pair.relation, "pair_id": pair.pair_id},
+            expected=recall.expected | {"contextual": [pair.contextual]},
+        )
+        request = Score(conflict_prompt(row, pair, modality, context), "", answers)
+        yield KeptTrial(blank, request, row, pair, modality)

@@ -1,0 +1,152 @@
+"""The run folder: `run.json`, `records.jsonl` and `results.json`."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jsonlines
+from pydantic import ValidationError
+
+from vlm_conflict_bench.api import Design, benchmark_for
+from vlm_conflict_bench.disk import append_lines, exclusive, read_lines, replacing
+from vlm_conflict_bench.errors import VcbError, first_fault, first_line
+from vlm_conflict_bench.records import Record, condition_key
+from vlm_conflict_bench.results import Results
+from vlm_conflict_bench.rows import ItemId
+from vlm_conflict_bench.runs.manifest import FORMAT_VERSION, Manifest
+
+PROBES = "probes"
+"""The folder within a run that holds its probes' records."""
+
+
+@dataclass
+class Log:
+    """A run's records, one for each trial, by task and item; and the lines that are no such record."""
+
+    items: dict[str, dict[ItemId, dict[str, Record]]]
+    design: Design
+    strays: list[bytes] = field(default_factory=list)
+
+    def records(self, task: str) -> list[Record]:
+        """A task's records, in an order that does not depend on how the run went."""
+        return [trials[key] for trials in self.items[task].values() for key in sorted(trials)]
+
+    def finished(self, task: str) -> list[list[Record]]:
+        """The records of each item whose trials all have a reply."""
+        items = ([trials[key] for key in sorted(trials)] for trials in self.items[task].values())
+        is_whole = benchmark_for(task, self.design).finished
+        return [item for item in items if item and all(r.error is None for r in item) and is_whole(item)]
+
+    def add(self, line: bytes) -> None:
+        """File a line. Of two records for one trial, the first that has a reply stands."""
+        try:
+            record = Record.model_validate_json(line)
+            trials = self.items[record.task][record.item_id]
+        except (ValidationError, KeyError):
+            self.strays.append(line)
+            return
+        key = condition_key(record.condition)
+        if key in trials and trials[key].error is None:
+            self.strays.append(line)
+        else:
+            trials[key] = record
+
+
+class RunFolder:
+    """Reads and writes one run."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self._manifest = self.path / "run.json"
+        self._records = self.path / "records.jsonl"
+        self._results = self.path / "results.json"
+
+    @contextmanager
+    def locked(self, advice: str = "wait for it, or choose another --out") -> Iterator[None]:
+        """Keep other processes out. The system drops the lock when its holder dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with exclusive(self.path / ".lock", f"Another run is using {self.path}: {advice}."):
+            yield
+
+    def exists(self) -> bool:
+        """Whether a run has been started here."""
+        return self._manifest.is_file()
+
+    def manifest(self) -> Manifest:
+        """The run's settings."""
+        if not self.exists():
+            raise VcbError(f"{self.path} is not a run folder: it has no run.json.")
+        try:
+            stored = json.loads(self._manifest.read_bytes())
+            if stored["format_version"] <= FORMAT_VERSION:
+                return Manifest.model_validate(stored)
+        except ValidationError as error:
+            raise VcbError(f"{self._manifest} is damaged: {first_fault(error)}.") from error
+        except (ValueError, KeyError, TypeError) as error:
+            raise VcbError(f"{self._manifest} is damaged: {first_line(error)}") from error
+        raise VcbError(f"{self.path} was written by a newer vlm-conflict-bench: upgrade to read it.")
+
+    def check(self, manifest: Manifest) -> Manifest | None:
+        """The manifest of the run that these settings would resume, if any. Refuses any other run."""
+        if not self.exists():
+            if self._records.exists():
+                raise VcbError(f"{self.path} has records but no run.json: choose another --out.")
+            return None
+        stored = self.manifest()
+        if differences := stored.differences(manifest):
+            raise VcbError(
+                f"{self.path} holds a run with other settings ({'; '.join(differences)}): "
+                "repeat its settings to resume it, or choose another --out."
+            )
+        return stored
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        """Save `run.json`."""
+        with replacing(self._manifest) as draft:
+            draft.write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+    def write_results(self, results: Results) -> None:
+        """Save `results.json`."""
+        with replacing(self._results) as draft:
+            draft.write_text(results.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+    def log(self, manifest: Manifest) -> Log:
+        """Read the records of the tasks and items that the manifest lists."""
+        tasks = manifest.datasets.items()
+        log = Log({task: {item: {} for item in data.item_ids} for task, data in tasks}, manifest.design)
+        for line in read_lines(self._records):
+            log.add(line)
+        return log
+
+    def tidy(self, log: Log) -> None:
+        """Leave only trials with a reply, in `log` and on disk. Other lines move to `set-aside.jsonl`."""
+        aside, log.strays = log.strays, []
+        for items in log.items.values():
+            for trials in items.values():
+                for key in [key for key, record in trials.items() if record.error is not None]:
+                    aside.append(trials.pop(key).model_dump_json().encode())
+        if aside:
+            append_lines(self.path / "set-aside.jsonl", map(bytes.rstrip, aside))
+        with replacing(self._records) as draft, _appending(draft) as append:
+            for task in log.items:
+                for record in log.records(task):
+                    append(record)
+
+    @contextmanager
+    def appending(self) -> Iterator[Callable[[Record], None]]:
+        """A function that adds a record to the log at once."""
+        self._results.unlink(missing_ok=True)
+        with _appending(self._records) as append:
+            yield append
+
+
+@contextmanager
+def _appending(path: Path) -> Iterator[Callable[[Record], None]]:
+    with jsonlines.open(path, "a", flush=True, compact=True) as writer:
+
+        def append(record: Record) -> None:
+            writer.write(record.model_dump())
+
+        yield append

@@ -1,0 +1,80 @@
+"""Joining the shards of a run."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import zip_longest
+from pathlib import Path
+
+from vlm_conflict_bench._plugin_errors import naming_broken_plugins
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.results import Results
+from vlm_conflict_bench.runs.folder import Log, RunFolder
+from vlm_conflict_bench.runs.manifest import Manifest
+from vlm_conflict_bench.runs.scoring import score
+
+
+@naming_broken_plugins()
+def merge(shards: Sequence[str | Path], out: str | Path) -> Results:
+    """Write the run that the shards make together, and score it. The shards are left as they are.
+
+    A judge's verdicts are not carried over: judge the merged run.
+
+    Raises:
+        VcbError: If shards overlap, are missing or unfinished, or differ in their settings.
+    """
+    folders = [RunFolder(shard) for shard in shards]
+    manifests = [folder.manifest() for folder in folders]
+    _check_set(folders, manifests)
+    ordered = sorted(zip(manifests, folders, strict=True), key=lambda pair: pair[0].shard or ())
+    whole = _joined([manifest for manifest, _ in ordered])
+    log = Log(
+        {task: {item: {} for item in data.item_ids} for task, data in whole.datasets.items()}, whole.design
+    )
+    for manifest, folder in ordered:
+        part = folder.log(manifest)
+        for task, items in part.items.items():
+            if short := len(items) - len(part.finished(task)):
+                raise VcbError(
+                    f"{folder.path} is unfinished ({short} items of {task}): repeat its `vcb eval` command."
+                )
+            log.items[task] |= items
+    target = RunFolder(out)
+    with target.locked():
+        if any(not path.name.startswith(".") for path in target.path.iterdir()):
+            raise VcbError(f"{target.path} is not empty: choose another --out.")
+        target.tidy(log)
+        target.write_manifest(whole)
+        return score(target.path)
+
+
+def _check_set(folders: Sequence[RunFolder], manifests: Sequence[Manifest]) -> None:
+    if not folders:
+        raise VcbError("Give the shards' run folders.")
+    places: dict[int, Path] = {}
+    count = None
+    for folder, manifest in zip(folders, manifests, strict=True):
+        if manifest.shard is None:
+            raise VcbError(f"{folder.path} is a whole run, not a shard.")
+        number, count = manifest.shard[0], count or manifest.shard[1]
+        if differences := manifests[0].model_copy(update={"shard": (number, count)}).differences(manifest):
+            raise VcbError(f"{folder.path} does not match {folders[0].path}: {'; '.join(differences)}.")
+        if number in places:
+            raise VcbError(f"{places[number]} and {folder.path} overlap: both are shard {number}/{count}.")
+        places[number] = folder.path
+    if missing := [f"{number}/{count}" for number in range(1, (count or 0) + 1) if number not in places]:
+        raise VcbError(f"Shard {', '.join(missing)} is missing.")
+
+
+def _joined(manifests: Sequence[Manifest]) -> Manifest:
+    """Shard I of N took every Nth item from the Ith, so taking one from each in turn restores their order."""
+    whole = manifests[0].model_copy(deep=True, update={"shard": None})
+    for task, data in whole.datasets.items():
+        turns = zip_longest(*(manifest.datasets[task].item_ids for manifest in manifests))
+        data.item_ids = [item for turn in turns for item in turn if item is not None]
+        if len(set(data.item_ids)) < len(data.item_ids):
+            raise VcbError(f"The shards overlap in the items of {task}.")
+    whole.usage = dict(sum((Counter(manifest.usage) for manifest in manifests), Counter[str]()))
+    whole.notes = list(dict.fromkeys(note for manifest in manifests for note in manifest.notes))
+    if any(manifest.libraries != whole.libraries for manifest in manifests):
+        whole.notes.append("The shards ran with different versions of their libraries.")
+    return whole
