@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -13,6 +13,8 @@ from vlm_conflict_bench.requests import Reply, Request
 
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 
+_FLAGS = {"thinking": "--thinking", "template_args": "--template-arg", "adapter": "--adapter"}
+Thinking = Literal["on", "off", "as-template"]
 Workload = Callable[[], Iterable[Request]]
 """Gives every request that a run may make. Pictures are not loaded, so going through it is cheap."""
 
@@ -32,6 +34,10 @@ class EngineOptions:
         engine_args: The engine's own settings, from `--engine-arg`. See `parse_engine_args`.
         base_url: An API's address.
         text_only: No request will show a picture, so a language model will do, as for a judge.
+        thinking: None turns it off if the model has a switch. "as-template" sets no switch, as the first release
+            did, and is for resuming or rerunning its runs.
+        template_args: Variables for the chat template.
+        adapter: A LoRA adapter's folder or name on the Hub.
     """
 
     model: str
@@ -43,10 +49,22 @@ class EngineOptions:
     engine_args: Mapping[str, Any] = field(default_factory=dict)
     base_url: str | None = None
     text_only: bool = False
+    thinking: Thinking | None = None
+    template_args: Mapping[str, Any] = field(default_factory=dict)
+    adapter: str | None = None
 
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:
             raise VcbError(f"Unknown dtype {self.dtype!r}: choose from {', '.join(DTYPES)}.")
+
+    def chosen(self) -> set[str]:
+        """Which of the options that not every engine honours are set. See `Engine.honours`."""
+        given = {
+            "thinking": self.thinking in ("on", "off"),
+            "template_args": self.template_args,
+            "adapter": self.adapter,
+        }
+        return {name for name, value in given.items() if value}
 
     def parse_engine_args(self, schema: type[S]) -> S:
         """`engine_args`, checked against an engine's model of them."""
@@ -89,6 +107,7 @@ class Engine(ABC):
 
     Attributes:
         info: What the run records of the engine.
+        honours: Which of `thinking`, `template_args` and `adapter` it acts on. The others are refused for it.
         pictures_at_hand: How many recent pictures the engine keeps encoded. A benchmark with several stages takes
             so many items through all of them at a time.
         notes: What the user should know of how the engine runs. The runner shows and records them.
@@ -96,9 +115,14 @@ class Engine(ABC):
     """
 
     info: EngineInfo
+    honours: frozenset[str] = frozenset()
     pictures_at_hand: int = 32
 
     def __init__(self, options: EngineOptions) -> None:
+        if ignored := sorted(options.chosen() - self.honours):
+            raise VcbError(
+                f"This engine cannot honour {_FLAGS[ignored[0]]}: leave it out, or choose another --backend."
+            )
         self.options = options
         self.notes: list[str] = []
         self.usage: Counter[str] = Counter()

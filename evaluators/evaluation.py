@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from vlm_conflict_bench.api import BenchmarkSpec, Design, Plugin, load_plugins, 
 from vlm_conflict_bench.disk import read_text
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.backends import make_engine
-from vlm_conflict_bench.evaluators.engine import Engine, EngineOptions
+from vlm_conflict_bench.evaluators.engine import Engine, EngineOptions, Thinking
 from vlm_conflict_bench.evaluators.judge import JudgeOptions, check_judge, judge_run
 from vlm_conflict_bench.evaluators.planning import Plan, Selection, make_plan
 from vlm_conflict_bench.evaluators.recording import record_run
@@ -57,6 +58,9 @@ def evaluate(
     ray_address: str | None = None,
     shard: tuple[int, int] | None = None,
     plugins: Sequence[Plugin] = (),
+    thinking: bool | str | None = None,
+    template_args: Mapping[str, Any] | None = None,
+    adapter: str | Path | None = None,
 ) -> Results:
     """Run a model on tasks, or resume that run, and score it.
 
@@ -72,6 +76,8 @@ def evaluate(
         engine_args: The values of `--engine-arg`, by name.
         judge: The judge's model, or `JudgeOptions` for the other `--judge` options too.
         shard: This part's number, from 1, and the count of parts.
+        thinking: True or "on", False or "off". By default it is off for a model that has the switch.
+        template_args: The values of `--template-arg`, by name.
         plugins: Python files or specs that define further benchmarks.
 
     The other arguments are the options of `vcb eval` that have their names.
@@ -88,6 +94,9 @@ def evaluate(
         engine_args=dict(engine_args or {}),
         trust_remote_code=trust_remote_code,
         base_url=base_url,
+        thinking=_switch(thinking),
+        template_args=dict(template_args or {}),
+        adapter=None if adapter is None else str(adapter),
     )
     plan = plan_evaluation(
         tasks,
@@ -161,7 +170,10 @@ def run_plan(
     """Check everything that can be checked quickly, run what the folder lacks, and score it."""
     folder = RunFolder(out or _default_folder(options.model, plan.selection.shard))
     if folder.exists():
-        plan = plan.resuming(folder.manifest())
+        stored = folder.manifest()
+        plan = plan.resuming(stored)
+        if stored.design.protocol == 1 and options.thinking is None:
+            options = replace(options, thinking="as-template")
     if judge is not None:
         if not any(spec_for(task).judge for task in plan.datasets):
             raise VcbError(
@@ -178,6 +190,13 @@ def run_plan(
         results = score(folder.path)
     say(f"The run is in {folder.path}.")
     return results
+
+
+def _switch(thinking: bool | str | None) -> Thinking | None:
+    words: dict[str, Thinking | None] = {"none": None, "on": "on", "true": "on", "off": "off", "false": "off"}
+    if (word := str(thinking).strip().lower()) not in words:
+        raise VcbError(f"--thinking takes on or off, not {thinking!r}.")
+    return words[word]
 
 
 def _default_folder(model: str, shard: tuple[int, int] | None) -> Path:

@@ -86,16 +86,22 @@ class Plan:
     implied: frozenset[str] = frozenset()
 
     def resuming(self, stored: Manifest) -> "Plan":
-        """This plan without the tasks that its names have come to stand for since the `stored` run began."""
-        new = [task for task in self.datasets if task in self.implied and task not in stored.datasets]
-        if not new or stored.asked_for not in (None, self.selection.names):
-            return self
-        note = f"The run began without {', '.join(new)}, and goes on so: run that with another --out."
+        """This plan as the `stored` run began it: in its protocol, and without tasks that its names have gained."""
+        gained = [task for task in self.datasets if task in self.implied and task not in stored.datasets]
+        if stored.asked_for not in (None, self.selection.names):
+            gained = []
+        design = self.selection.design.model_copy(update={"protocol": stored.design.protocol})
+        note = f"The run began without {', '.join(gained)}, and goes on so: run that with another --out."
         return replace(
             self,
-            tasks=[plan for plan in self.tasks if plan.task not in new],
-            datasets={task: data for task, data in self.datasets.items() if task not in new},
-            notes=[*self.notes, note],
+            selection=replace(self.selection, design=design),
+            tasks=[
+                replace(plan, benchmark=benchmark_for(plan.task, design))
+                for plan in self.tasks
+                if plan.task not in gained
+            ],
+            datasets={task: data for task, data in self.datasets.items() if task not in gained},
+            notes=[*self.notes, note] if gained else self.notes,
         )
 
     def requests(self, can_score: bool = True) -> Iterator[Request]:

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, ConfigDict, Field, NonNegativeInt, Positive
 
 from vlm_conflict_bench.api import Answers, Design, Verdict
 from vlm_conflict_bench.api.answer_key import listing_of
+from vlm_conflict_bench.api.design import PROTOCOL
 from vlm_conflict_bench.api.names import CONFIG_NAME, DATASET_NAME
 from vlm_conflict_bench.digests import digest
 from vlm_conflict_bench.frozen import Frozen
@@ -102,6 +103,7 @@ class Header(Frozen):
     judge: Name | None
     libraries: Annotated[dict[Word, Word], Field(max_length=32)]
     datasets: Annotated[dict[Task, Data], Field(min_length=1, max_length=64)]
+    protocol: int = Field(default=1, ge=1, le=PROTOCOL, exclude_if=lambda version: version == 1)
 
     @model_validator(mode="after")
     def _pinned(self) -> Self:
@@ -128,7 +130,9 @@ class Header(Frozen):
     @property
     def design(self) -> Design:
         """Which trials the run has."""
-        return Design(controls=self.controls, variants=self.variants, judged=self.judged)
+        return Design(
+            controls=self.controls, variants=self.variants, judged=self.judged, protocol=self.protocol
+        )
 
     @property
     def name(self) -> str:

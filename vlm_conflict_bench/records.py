@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, Self, cast
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from vlm_conflict_bench.errors import VcbError, first_fault
 from vlm_conflict_bench.requests import Candidate, FinishReason
@@ -20,10 +20,12 @@ class Record(BaseModel):
 
     Attributes:
         response: The generated reply, if the trial asked for one.
-        finish_reason: "length" if that reply ran into the token limit, and otherwise "stop".
+        finish_reason: How that reply ended: see `FinishReason`.
         error: Why the trial has no reply. Such a trial is asked again when the run resumes.
         candidates: The scored answers by name, if the trial has any and the engine can score.
         expected: What the reply is judged against, so that scoring needs no dataset.
+        reasoning: Reasoning that a server sent apart from the reply. It is never read as the answer.
+        refusal: The server's words, if it filtered or refused the prompt.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -36,11 +38,18 @@ class Record(BaseModel):
     error: str | None = None
     candidates: dict[str, Candidate] = {}
     expected: dict[str, Any] = {}
+    reasoning: str | None = Field(default=None, exclude_if=lambda text: text is None)
+    refusal: str | None = Field(default=None, exclude_if=lambda text: text is None)
 
     @property
     def variant(self) -> str:
         """Either "main", or the name of the control or intervention that the trial belongs to."""
         return str(self.condition.get("variant", "main"))
+
+    @property
+    def unanswered(self) -> bool:
+        """Whether the server refused the prompt or the model kept answering nothing. Such a trial has no label."""
+        return self.finish_reason in ("refused", "empty")
 
     @property
     def cut_off(self) -> bool:

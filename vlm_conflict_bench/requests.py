@@ -7,7 +7,11 @@ from typing import Literal
 from vlm_conflict_bench.frozen import Frozen
 from vlm_conflict_bench.pictures import Picture
 
-FinishReason = Literal["stop", "length"]
+FinishReason = Literal["stop", "length", "refused", "empty"]
+"""How a reply ended: by itself, at the token limit, by the server's filter or refusal, or with no text at all.
+
+The last two are final outcomes that hold no answer. A fault that may pass is an `error` instead.
+"""
 
 
 @dataclass(frozen=True)
@@ -70,9 +74,17 @@ class Candidate(Frozen):
 
 @dataclass(frozen=True)
 class Reply:
-    """The outcome of one request: a text, scored candidates, or an error."""
+    """The outcome of one request: a text, scored candidates, or an error.
+
+    Attributes:
+        text: The generated reply, with any reasoning that the model wrote into it and that reasoning's markers.
+        reasoning: Reasoning that a server sent in a field of its own.
+        refusal: The server's words, if the `finish_reason` is "refused".
+    """
 
     text: str | None = None
     finish_reason: FinishReason | None = None
     candidates: Mapping[str, Candidate] = field(default_factory=dict)
     error: str | None = None
+    reasoning: str | None = None
+    refusal: str | None = None

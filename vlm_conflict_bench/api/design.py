@@ -3,8 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
+from pydantic import Field
+
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.frozen import Frozen
+
+PROTOCOL = 2
+"""The version of the trials that new runs get. A run keeps the version that it began with."""
 
 
 class Design(Frozen):
@@ -14,11 +19,13 @@ class Design(Frozen):
         controls: Whether the control trials are run.
         variants: The interventions on the prompt that are run, in the order in which their specs list them.
         judged: Whether a judge will label the replies, so that trials which the rules would rule out are asked too.
+        protocol: The version of the built-in benchmarks' trials and token limits. docs/runs.md lists the changes.
     """
 
     controls: bool = False
     variants: tuple[str, ...] = ()
     judged: bool = False
+    protocol: int = Field(default=PROTOCOL, ge=1, le=PROTOCOL)
 
     def __init__(self, *, variants: str | Iterable[str] = (), **others: Any) -> None:
         # Not a validator: pydantic would bury the user's message in its own.

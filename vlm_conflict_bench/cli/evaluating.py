@@ -88,6 +88,13 @@ def evaluate(
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Count requests and images; load no model.")] = False,
     plugin: Plugins = None,
+    thinking: Annotated[
+        Text, Option(metavar="on|off", help="For a model with a switch; by default off.")
+    ] = None,
+    template_arg: Annotated[
+        Texts, Option(metavar="KEY=VALUE", help="For the chat template. Repeatable.")
+    ] = None,
+    adapter: Annotated[Text, Option(metavar="DIR_OR_ID", help="A LoRA adapter to run on the model.")] = None,
 ) -> None:
     """Run a model and print its results. The same command on the same --out resumes."""
     from vlm_conflict_bench.evaluators import evaluation
@@ -118,6 +125,9 @@ def evaluate(
         "revision": revision,
         "chat_template": chat_template,
         "trust_remote_code": trust_remote_code,
+        "thinking": thinking,
+        "template_args": assignments(template_arg, "--template-arg"),
+        "adapter": adapter,
         "replicas": replicas,
         "ray_address": ray_address,
     }

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from vlm_conflict_bench.api import Design
 from vlm_conflict_bench.rows import ItemId
@@ -51,6 +51,14 @@ class Manifest(BaseModel):
     usage: dict[str, int] = {}
     notes: list[str] = []
     datasets: dict[str, TaskData]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _of_the_first_release(cls, fields: Any) -> Any:
+        """Its runs name no protocol."""
+        if isinstance(fields, dict) and isinstance(design := fields.get("design"), dict):
+            return fields | {"design": {"protocol": 1} | design}
+        return fields
 
     def differences(self, other: "Manifest") -> list[str]:
         """How `other`'s settings differ from these, each as a phrase."""
