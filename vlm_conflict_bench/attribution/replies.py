@@ -3,6 +3,11 @@
 import json
 import re
 
+from vlm_conflict_bench.attribution import _reasoning
+from vlm_conflict_bench.attribution._first_release import replies as first_release
+from vlm_conflict_bench.attribution._versions import FIRST_RULES, rules_version
+
+_BOX_TOKEN = re.compile(r"<\|(?:begin|end)_of_box\|>")
 _ANSWER_FIELD = re.compile(
     r"""["']answer["']\s*:\s*("(?:[^"\\\n]|\\.)*"|'[^'\n]*'|\[[^\[\]{}]*\]|[^\s"'\[,}][^\n,}]*(?=[\n,}]))""",
     re.IGNORECASE,
@@ -12,8 +17,26 @@ _BARE_WORDS = 6
 
 
 def without_reasoning(response: str) -> str:
-    """The reply outside `<think>` blocks. A template may open one; the token limit may leave it open."""
-    return response.rpartition("</think>")[2].partition("<think>")[0].strip()
+    """The reply without its reasoning, however that is marked, and without control tokens.
+
+    A template may have opened the reasoning, and the token limit may have left it open.
+    """
+    if rules_version() == FIRST_RULES:
+        return first_release.without_reasoning(response)
+    return _BOX_TOKEN.sub("", _reasoning.split(response).answer).strip()
+
+
+def has_reasoning(response: str) -> bool:
+    """Whether the reply holds reasoning. An empty block, as some models write with thinking off, is none."""
+    return bool(_reasoning.split(response).reasoning.strip())
+
+
+def open_reasoning(prompt_text: str) -> str:
+    """The marker of reasoning that a rendered prompt leaves open at its end, such as "<think>", or "".
+
+    Put it before the reply, so that reasoning which the token limit cuts off is still known for what it is.
+    """
+    return _reasoning.left_open(prompt_text)
 
 
 def short_answer(response: str, cut_off: bool) -> str | None:
