@@ -6,11 +6,11 @@ from vlm_conflict_bench.errors import VcbError
 
 FOR_LOCAL_MODELS = ("torch", "torchvision", "transformers", "accelerate", "safetensors")
 _HOW_TO_GET = {
-    **dict.fromkeys(FOR_LOCAL_MODELS, "install this package in full, as `pip install .`"),
+    **dict.fromkeys((*FOR_LOCAL_MODELS, "peft"), "install this package in full, as `pip install .`"),
     "vllm": "install this package with its extra, as `pip install '.[vllm]'`",
     "ray": "install this package with its extra, as `pip install '.[ray]'`",
 }
-_SPELLINGS = {"vllm": "vLLM", "ray": "Ray"}
+_SPELLINGS = {"vllm": "vLLM", "ray": "Ray", "peft": "PEFT"}
 
 
 def require(job: str, *libraries: str) -> None:

@@ -16,6 +16,7 @@ from api_server import KEY, ApiServer
 from vlm_conflict_bench._extras import FOR_LOCAL_MODELS
 
 ROOT = Path(__file__).parents[2]
+HEAVY = (*FOR_LOCAL_MODELS, "peft")
 WITHOUT_THEM = f"""
 import sys
 from importlib.machinery import PathFinder
@@ -23,7 +24,7 @@ from importlib.machinery import PathFinder
 class Hiding(PathFinder):
     @classmethod
     def find_spec(cls, name, *more):
-        return None if name in {[*FOR_LOCAL_MODELS, "ray", "vllm"]} else super().find_spec(name, *more)
+        return None if name in {[*HEAVY, "ray", "vllm"]} else super().find_spec(name, *more)
 
 sys.meta_path[sys.meta_path.index(PathFinder)] = Hiding
 from vlm_conflict_bench.cli import main
@@ -49,8 +50,8 @@ def test_the_light_requirements_are_the_full_ones_without_the_local_models_libra
     full = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     lines = [line for line in (ROOT / "requirements-light.txt").read_text().splitlines() if line[0] != "#"]
     names = {line: re.match(r"[\w-]+", line)[0] for line in full}
-    assert lines == [line for line, name in names.items() if name not in FOR_LOCAL_MODELS]
-    assert set(FOR_LOCAL_MODELS) <= set(names.values())
+    assert lines == [line for line, name in names.items() if name not in HEAVY]
+    assert set(HEAVY) <= set(names.values())
 
 
 def test_building_an_api_run_scoring_reports_and_the_leaderboard(light, tmp_path):
