@@ -24,6 +24,7 @@ LAYERS = [
     "builders",
     "runs",
     "evaluators",
+    "analyses",
     "probes",
     "report",
     "leaderboard",

@@ -8,13 +8,13 @@ import typer
 
 from vlm_conflict_bench import __version__
 from vlm_conflict_bench._plugin_errors import naming_broken_plugins
-from vlm_conflict_bench.cli import datasets, evaluating, leaderboard, listing, probing, results
+from vlm_conflict_bench.cli import _analysing, datasets, evaluating, leaderboard, listing, probing, results
 from vlm_conflict_bench.errors import VcbError
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for module in (listing, evaluating, results, probing, datasets, leaderboard):
+for module in (listing, evaluating, results, _analysing, probing, datasets, leaderboard):
     app.add_typer(module.commands)
 
 

@@ -9,11 +9,11 @@ import typer
 from typer import Option
 
 from vlm_conflict_bench import probes
+from vlm_conflict_bench.cli._terminal_tables import print_table
 from vlm_conflict_bench.cli.options import Plugins, Run
 from vlm_conflict_bench.errors import VcbError
 
 if TYPE_CHECKING:
-    from vlm_conflict_bench.display import Table
     from vlm_conflict_bench.results import Results
 
 commands = typer.Typer()
@@ -146,7 +146,7 @@ def train_transcoders(
 
     with _resumable():
         for task, fits in probes.train_transcoders(**command.params).items():
-            _print(task, fit_table(fits))
+            print_table(task, fit_table(fits))
     print(f"The transcoders are in {out}.")
 
 
@@ -161,22 +161,6 @@ def _resumable() -> Iterator[None]:
         raise typer.Exit(130) from None
 
 
-def _print(title: str, table: "Table") -> None:
-    from rich.table import Table as Grid
-
-    from vlm_conflict_bench.display.tables import shown
-    from vlm_conflict_bench.progress import console
-
-    grid = Grid(box=None, pad_edge=False)
-    for heading, cell in zip(table.headings, table.rows[0].cells, strict=True):
-        grid.add_column(heading, justify="left" if isinstance(cell, str) else "right", overflow="fold")
-    grid.add_column("Notes" if table.notes else "")
-    for row in table.rows:
-        grid.add_row(*map(shown, row.cells), table.marks(row))
-    notes = (f"{number}. {note}" for number, note in enumerate(table.notes, 1))
-    console(stderr=False).print(f"\n{title}\n{table.caption}\n", grid, *notes, sep="\n")
-
-
 def _show(run: Path, results: "Results") -> None:
     from vlm_conflict_bench.probes.measures import probes_of
     from vlm_conflict_bench.probes.tables import tables_of
@@ -185,7 +169,7 @@ def _show(run: Path, results: "Results") -> None:
 
     for each in probes_of(run):
         for table in tables_of(each, brief=True) if each.title in results.coverage else ():
-            _print(each.title, table)
+            print_table(each.title, table)
     say(f"The figures are in {write_report(run)}.")
     if not results.complete:
         say("Some trials failed, as the model's output was not a number: try --dtype float32.")
