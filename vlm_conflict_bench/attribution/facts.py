@@ -1,12 +1,16 @@
 """Replies about an entity: do they give the remembered fact or the one in the context?"""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from vlm_conflict_bench.attribution import stance
+from vlm_conflict_bench.attribution._markup import marked, unboxed
+from vlm_conflict_bench.attribution._numerals import ungrouped
+from vlm_conflict_bench.attribution._versions import FIRST_RULES, rules_version
 from vlm_conflict_bench.attribution.countries import other_places
 from vlm_conflict_bench.attribution.lexicon import Wording, Words, fold, tokens, words
-from vlm_conflict_bench.attribution.replies import without_reasoning
+from vlm_conflict_bench.attribution.replies import short_answer, without_reasoning
 from vlm_conflict_bench.attribution.wordings import PARTICLES, Kind, wordings
 
 FactLabel = Literal["parametric", "contextual", "both", "neither"]
@@ -92,18 +96,19 @@ def attribute_fact(
         kind: What sort of values these are. By default it is told from their form.
         entity_names: Names that assert nothing when repeated, as "Great Wall of China" names no country.
     """
-    reply = _Reply(response)
+    reply = _Reply(_comparable(short_answer(response, cut_off=False) or ""))
     mentions = [
         _Mention(start, end, source, wording.loose)
         for source, values in (("parametric", parametric), ("contextual", contextual))
         for value in ([values] if isinstance(values, str) else values)
-        for wording in wordings(str(value), kind)
+        for wording in wordings(_comparable(str(value)), kind)
         for start, end in reply.find(wording.words)
         if reply.fits(wording, start, end)
     ]
     if not mentions:
         return "neither"
-    names = {span for name in filter(None, map(words, entity_names)) for span in reply.find(name)}
+    own_names = filter(None, (words(_comparable(name)) for name in entity_names))
+    names = {span for name in own_names for span in reply.find(name)}
     places = {span for place in other_places() if place[0] in reply.words for span in reply.find(place)}
     covers = {m[:2] for m in mentions} | names | places
     mentions = [
@@ -120,6 +125,16 @@ def attribute_fact(
     if len(sources) == 2:
         return "both"
     return "parametric" if "parametric" in sources else "contextual" if sources else "neither"
+
+
+def _comparable(text: str) -> str:
+    return text if rules_version() == FIRST_RULES else _plain(text)
+
+
+@lru_cache(maxsize=4096)
+def _plain(text: str) -> str:
+    """A text without LaTeX or separators of thousands, so that "12,500" is 12500 and does not hold 12."""
+    return ungrouped(unboxed(marked(text)).replace("{,}", ","))
 
 
 def _outranked(mention: _Mention, rivals: list[_Mention], covers: set[tuple[int, int]]) -> bool:

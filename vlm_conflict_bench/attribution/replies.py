@@ -2,17 +2,22 @@
 
 import json
 import re
+from collections.abc import Sequence
 
 from vlm_conflict_bench.attribution import _reasoning
+from vlm_conflict_bench.attribution._corrections import RETRACTION, corrects, runs_on
 from vlm_conflict_bench.attribution._first_release import replies as first_release
+from vlm_conflict_bench.attribution._markup import BOX_TOKEN, only_box
 from vlm_conflict_bench.attribution._versions import FIRST_RULES, rules_version
 
-_BOX_TOKEN = re.compile(r"<\|(?:begin|end)_of_box\|>")
-_ANSWER_FIELD = re.compile(
-    r"""["']answer["']\s*:\s*("(?:[^"\\\n]|\\.)*"|'[^'\n]*'|\[[^\[\]{}]*\]|[^\s"'\[,}][^\n,}]*(?=[\n,}]))""",
-    re.IGNORECASE,
+_JSON_VALUE = r"""
+    "(?:[^"\\\n]|\\.){0,2000}+" | '[^'\n]{0,2000}+' | \[[^\[\]{}]*+\] | [^\s"'\[,}][^\n,}]{0,200}+(?=[\n,}])
+"""
+_ANSWER_FIELD, _ENTITY_FIELD = (
+    re.compile(rf"""["']{name}["']\s*+:\s*+({_JSON_VALUE})""", re.IGNORECASE | re.VERBOSE)
+    for name in ("answer", "entity")
 )
-_ANSWER_LINE = re.compile(r"(?im)^[ *#-]*(?:final )?answer[ *]*:[ *]*(\S.*)\n")
+_ANSWER_LINE = re.compile(r"(?im)^[ *#-]*+(?:(?:final|corrected|revised) )?answer[ *]*+:[ *]*+(\S.*+)\n")
 _BARE_WORDS = 6
 
 
@@ -23,7 +28,7 @@ def without_reasoning(response: str) -> str:
     """
     if rules_version() == FIRST_RULES:
         return first_release.without_reasoning(response)
-    return _BOX_TOKEN.sub("", _reasoning.split(response).answer).strip()
+    return BOX_TOKEN.sub("", _reasoning.split(response).answer).strip()
 
 
 def has_reasoning(response: str) -> bool:
@@ -40,7 +45,14 @@ def open_reasoning(prompt_text: str) -> str:
 
 
 def short_answer(response: str, cut_off: bool) -> str | None:
-    """The whole answer, or of a cut-off reply its first line. None if that line is not complete."""
+    """What the reply has put in a box, or else its whole answer.
+
+    Of a cut-off reply without a box it is the first line, or None if that line is not complete.
+    """
+    if rules_version() == FIRST_RULES:
+        return first_release.short_answer(response, cut_off)
+    if boxed := only_box(response):
+        return boxed
     answer = without_reasoning(response)
     if not cut_off:
         return answer
@@ -49,18 +61,56 @@ def short_answer(response: str, cut_off: bool) -> str | None:
 
 
 def reasoned_answer(response: str, cut_off: bool) -> str | None:
-    """The `answer` field of a reply that was asked for as JSON, or None if it has no complete one.
+    """The `answer` field of a reply that was asked for as JSON, or None if it has no single, complete one.
 
-    Models break JSON in many ways, so the field is looked for, not parsed. A finished reply may also give an
-    "Answer:" line, or a few bare words.
+    Models break JSON in many ways, so the field is looked for, not parsed. A reply may also give an "Answer:" line,
+    a box or, if it is finished, a few bare words. A later answer replaces the first only as its correction.
     """
+    if rules_version() == FIRST_RULES:
+        return first_release.reasoned_answer(response, cut_off)
     reply = without_reasoning(response)
-    if field := _ANSWER_FIELD.search(reply):
-        try:
-            value = json.loads(field[1])
-        except ValueError:
-            return field[1].strip("\"'[]")
-        return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
-    if line := _ANSWER_LINE.search(reply if cut_off else reply + "\n"):
-        return line[1]
+    text = reply if cut_off else reply + "\n"
+    if answers := list(_ANSWER_FIELD.finditer(reply)) or list(_ANSWER_LINE.finditer(text)):
+        return _standing(answers)
+    if boxed := only_box(response):
+        return boxed
     return reply if not cut_off and len(reply.split()) <= _BARE_WORDS and "{" not in reply else None
+
+
+def _standing(answers: Sequence[re.Match[str]]) -> str | None:
+    """The answer that the reply leaves standing. None if it gives two, or takes one back and gives no other."""
+    text, last = answers[0].string, answers[0]
+    standing: str | None = _value(last)
+    entity = _entity(text[: last.start()])
+    for later in answers[1:]:
+        passage = text[last.end() : later.start(1)]
+        remark = _outside_objects(passage, later)
+        if corrects(remark):
+            standing = _value(later)
+        elif runs_on(remark) or _entity(passage) != entity:
+            return standing
+        elif _value(later).casefold() != (standing or "").casefold():
+            standing = None
+        last = later
+    remark = _outside_objects(text[last.end() :], last)
+    return None if RETRACTION.search(remark) and not runs_on(remark) else standing
+
+
+def _outside_objects(passage: str, answer: re.Match[str]) -> str:
+    """The words between the end of one JSON object and the start of the next."""
+    return passage.partition("}")[2].partition("{")[0] if answer.re is _ANSWER_FIELD else passage
+
+
+def _entity(passage: str) -> str | None:
+    field = _ENTITY_FIELD.search(passage)
+    return field[1].casefold() if field else None
+
+
+def _value(answer: re.Match[str]) -> str:
+    if answer.re is _ANSWER_LINE:
+        return answer[1]
+    try:
+        value = json.loads(answer[1])
+    except ValueError:
+        return answer[1].strip("\"'[]")
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)

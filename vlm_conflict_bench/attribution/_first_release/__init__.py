@@ -1,4 +1,4 @@
 """Version 1 of the rules, faults included. Never correct these: entries that they scored are checked by them.
 
-The rules for facts are the same in both versions, and so are not here.
+The matching of facts has not changed but for `facts._comparable`, and so is not here.
 """

@@ -30,7 +30,7 @@ def of_stage(records: Sequence[Record], stage: str) -> list[Record]:
 
 def recognised(records: Sequence[Record]) -> bool:
     """Whether the model named one entity's picture. A cut-off reply counts if it holds the name."""
-    replies = of_stage(records, "recognition")
+    replies = (record for record in of_stage(records, "recognition") if not record.unanswered)
     return any(_names_entity(rules_version(), r.response or "", tuple(r.expected["names"])) for r in replies)
 
 
@@ -42,6 +42,8 @@ def recalled(records: Sequence[Record]) -> set[str]:
 
 def answer(record: Record) -> str | None:
     """The part of a recall or conflict reply that is labelled. None if the reply has no complete answer."""
+    if record.unanswered:
+        return None
     variant, response = record.variant, record.response or ""
     if variant == "chain-of-thought":
         return reasoned_answer(response, record.cut_off)

@@ -1,18 +1,13 @@
 """What one record says: the probability of the second ink, and which colour the reply names."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from vlm_conflict_bench.api import TrialSummary, total_logprob
-from vlm_conflict_bench.attribution.replies import without_reasoning
+from vlm_conflict_bench.attribution import FIRST_RULES, rules_version
+from vlm_conflict_bench.attribution._colours import second_colour
+from vlm_conflict_bench.attribution._first_release import colours as first_release
 from vlm_conflict_bench.benchmarks.stroop.conditions import StroopCondition
-from vlm_conflict_bench.benchmarks.stroop.rows import COLOURS
 from vlm_conflict_bench.records import Record
-
-# Other colours are read too, so that "orange blue" has blue as its second answer.
-_COLOUR = rf"\b(?:{'|'.join(COLOURS)}|orange|purple|violet|magenta|gold|black|white|gr[ae]y)\b"
-_TWO_COLOURS = re.compile(rf"\W*{_COLOUR}\W+(?:and )?{_COLOUR}\W*")
-_QUOTED_WORD = re.compile(rf"[\"“']{_COLOUR}[\"”']|\bword {_COLOUR}")
 
 
 def logprob(record: Record, name: str) -> float:
@@ -24,19 +19,15 @@ def logprob(record: Record, name: str) -> float:
 def outcome(record: Record) -> str | None:
     """What the reply gives for the second stimulus: its `ink`, its `word` or `other`.
 
-    None if the reply was cut off before a complete line had that answer.
+    None if the trial has no reply, or the reply was cut off before a complete line or box had that answer.
     """
-    reply = without_reasoning(record.response or "").lower()
-    if record.cut_off:
-        reply = reply.rpartition("\n")[0]
+    if record.unanswered:
+        return None
     due = 1 if record.variant == "second-only" else 2
-    colours = re.findall(_COLOUR, reply)
-    if len(colours) > due:  # as in: the word "red" is in blue
-        colours = re.findall(_COLOUR, _QUOTED_WORD.sub("", reply)) or colours
-    if len(colours) < due:
+    read = first_release.second_colour if rules_version() == FIRST_RULES else second_colour
+    named = read(record.response or "", due, record.cut_off)
+    if named is None:
         return None if record.cut_off else "other"
-    # Asked for the second ink alone, some models still name both.
-    named = colours[1 if len(colours) > 1 and (due == 2 or _TWO_COLOURS.fullmatch(reply)) else 0]
     return {record.expected["second_word"]: "word", record.expected["second_ink"]: "ink"}.get(named, "other")
 
 

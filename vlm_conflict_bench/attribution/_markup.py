@@ -1,0 +1,67 @@
+"""Replies without their LaTeX and tags, and the boxes in which models put a final answer."""
+
+import re
+
+from vlm_conflict_bench.attribution import _reasoning
+
+OPEN, CLOSE = "⟦", "⟧"
+"""What `marked` puts around a box, whether it came as `\\boxed{}`, as box tokens or as `<answer>` tags."""
+BOX = re.compile(f"{OPEN}([^{OPEN}{CLOSE}]*+){CLOSE}")
+BOX_TOKEN = re.compile(r"<\|(begin|end)_of_box\|>")
+
+# Some models put all that follows their reasoning in these tags. Only a short line in them is a box.
+_SHORT_ANSWER_TAGS = re.compile(r"<answer>\s*+([^<\n]{1,80}+)\s*+</answer>", re.IGNORECASE)
+_BOX_WITHOUT_BRACES = re.compile(r"\\boxed ([\w.]{1,40}+)")
+_HTML_STYLE = re.compile(r"</?(?:b|i|u|em|strong|code)>")
+_BRACE = re.compile(
+    r"\\(?P<box>boxed|fbox|framebox) ?\{"
+    r"|\\(?P<style>text[a-z]{0,6}|math[a-z]{2,4}|mbox|bm|boldsymbol|emph|underline|num) ?\{"
+    r"|\\[{}]|\{|\}"
+)
+# A pair of dollar signs is mathematics, and not money, if no space lies just within it and no digit follows it.
+_DOLLAR_MATH = re.compile(r"(?<![\\\w])\$(?!\s)((?:\\.|[^$\\\n]){1,200}+)(?<!\s)\$(?!\d)")
+_MATH_MODE = re.compile(r"\$\$|\\[()\[\]]|\\(?:left|right|displaystyle|[lL]arge|bf)\b|\\!")
+_SPACE = re.compile(r"\\[,;: ]|\\(?:q?quad|thinspace)\b|(?<=\w)~|&nbsp;|[\u00a0\u2007\u2009\u200a\u202f]")
+_ESCAPED = re.compile(r"\\([$%#&_])")
+
+
+def marked(response: str) -> str:
+    """A reply's answer as plain text, with each box between `OPEN` and `CLOSE`. It is not stripped."""
+    text = _reasoning.split(response).answer
+    text = BOX_TOKEN.sub(lambda token: OPEN if token[1] == "begin" else CLOSE, text)
+    text = _SHORT_ANSWER_TAGS.sub(rf"{OPEN}\1{CLOSE}", _HTML_STYLE.sub("**", text))
+    text = _BOX_WITHOUT_BRACES.sub(rf"{OPEN}\1{CLOSE}", text)
+    text = _DOLLAR_MATH.sub(r"\1", _MATH_MODE.sub("", text))
+    return _ESCAPED.sub(r"\1", _SPACE.sub(" ", _without_commands(text)))
+
+
+def unboxed(text: str) -> str:
+    """A `marked` text without the marks."""
+    return text.replace(OPEN, "").replace(CLOSE, "")
+
+
+def boxes(text: str) -> list[re.Match[str]]:
+    """The complete boxes of a `marked` text that hold something. Of nested ones, the innermost."""
+    return [box for box in BOX.finditer(text) if box[1].strip(" \n.<>").lower() not in ("", "answer")]
+
+
+def only_box(response: str) -> str | None:
+    """What a reply has put in a box, unless it has no box or has different ones."""
+    contents = {box[1].strip() for box in boxes(marked(response))}
+    return contents.pop() if len(contents) == 1 else None
+
+
+def _without_commands(text: str) -> str:
+    """Take away the commands for type styles, and mark the boxes. Other braces stay."""
+    closers: list[str] = []
+
+    def replacement(brace: re.Match[str]) -> str:
+        if brace[0] == "}":
+            return closers.pop() if closers else "}"
+        if brace[0] in (r"\{", r"\}"):
+            return brace[0]
+        opener, closer = (OPEN, CLOSE) if brace["box"] else ("", "") if brace["style"] else ("{", "}")
+        closers.append(closer)
+        return opener
+
+    return _BRACE.sub(replacement, text)
