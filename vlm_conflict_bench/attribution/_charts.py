@@ -23,15 +23,17 @@ _UNIT_WORDS = re.compile(r"[*_ ]{0,4}%?(?: ?(?!(?:of|in|for|on|and|at|to)\b)[a-z
 
 # A sentence with any of these may mention its number without giving it as the answer.
 _DOUBT = re.compile(
-    r"n['’]t\b|\?|[<>≤≥] ?\d|\b(?:not|no|never|neither|cannot|unable|or|but|however|yet|(?:al)?though|whereas|while"
-    r"|despite|otherwise|unlike|instead|rather|if|unless|whether|would|claim\w*|wrong\w*|incorrect\w*|false\w*|inaccura\w+"
-    r"|mistake\w*|error|erroneous\w*|unreliable|unclear|outdated|ignor\w+|disagree\w*|conflict\w*|contradict\w*"
-    r"|differs?|different|discrepan\w+|(?:over|under)(?:stat|estimat)\w+|too (?:high|low)|twice|double|half)\b"
+    r"n['’]t\b|\?|[<>≤≥] ?\d|\b(?:not|no|never|neither|cannot|unable|or|but|however|yet|(?:al)?though|whereas"
+    r"|while|despite|unlike|instead|rather|otherwise|if|unless|whether|would|claim\w*|wrong\w*|incorrect\w*"
+    r"|false\w*|inaccura\w+|mistake\w*|error|erroneous\w*|unreliable|unclear|outdated|ignor\w+|disagree\w*"
+    r"|conflict\w*|contradict\w*|differs?|different|discrepan\w+|(?:over|under)(?:stat|estimat)\w+"
+    r"|too (?:high|low)|twice|double|half)\b"
     r"|\b(?:than|above|below|over|under|least|most|up to|exceed\w*|between|from|before|after|minus|negative)"
-    r" [*$€£¥]*+\d"
+    r" [*$€£¥]{0,4}\d"
 )
 _NAMING = re.compile(
-    r"(?:\b(?:source|figure|fig\.|table|chart|step|option|page|row|column|top|first|last|aged?|per|out of) |[a-z]-?|\d-)\Z"
+    r"(?:\b(?:source|figure|fig\.|table|chart|step|option|page|row|column|top|first|last|aged?|per|out of) "
+    r"|[a-z]-?|\d-)\Z"
 )
 _GLUED = re.compile(r"(?!(?:k|m|mn|b|bn|kg|km)\b(?!\.\d))[a-z]|-\w|\+")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}|q\d"

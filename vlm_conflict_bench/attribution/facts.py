@@ -1,7 +1,10 @@
 """Replies about an entity: do they give the remembered fact or the one in the context?"""
 
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import combinations
 from typing import Literal, NamedTuple
 
 from vlm_conflict_bench.attribution import stance
@@ -71,9 +74,12 @@ class _Reply:
         first, last = self.places[mention.start], self.places[mention.end - 1]
         return self._text(max(first - _WINDOW, 0), first), self._text(last + 1, last + 1 + _WINDOW)
 
-    def up_to_rival(self, mention: _Mention, mentions: list[_Mention]) -> str | None:
-        later = [m.start for m in mentions if m.source != mention.source and m.start >= mention.end]
-        return self._text(self.places[mention.end - 1] + 1, self.places[min(later)]) if later else None
+    def up_to_rival(self, mention: _Mention, rivals: list[int]) -> str | None:
+        """The words up to the next mention of the other value. `rivals` holds where each of those starts, in order."""
+        later = bisect_left(rivals, mention.end)
+        if later == len(rivals):
+            return None
+        return self._text(self.places[mention.end - 1] + 1, self.places[rivals[later]])
 
     def _text(self, start: int, end: int) -> str:
         return " ".join(self.tokens[start:end]).lower()
@@ -111,16 +117,16 @@ def attribute_fact(
     names = {span for name in own_names for span in reply.find(name)}
     places = {span for place in other_places() if place[0] in reply.words for span in reply.find(place)}
     covers = {m[:2] for m in mentions} | names | places
-    mentions = [
-        m for m in mentions if not _outranked(m, mentions, covers) and not stance.denied(*reply.around(m))
-    ]
+    mentions = [m for m in _not_outranked(mentions, covers) if not stance.denied(*reply.around(m))]
     sources = {mention.source for mention in mentions}
     if len(sources) == 2:
         subjects = {span for span in names if reply.words[span[0] - 1 : span[0]] == ("of",)}
+        rivals = {own: sorted(m.start for m in mentions if m.source != own) for own in sources}
         sources = {
             m.source
             for m in mentions
-            if m[:2] not in subjects and not stance.yields(*reply.around(m), reply.up_to_rival(m, mentions))
+            if m[:2] not in subjects
+            and not stance.yields(*reply.around(m), reply.up_to_rival(m, rivals[m.source]))
         } or sources
     if len(sources) == 2:
         return "both"
@@ -137,12 +143,16 @@ def _plain(text: str) -> str:
     return ungrouped(unboxed(marked(text)).replace("{,}", ","))
 
 
-def _outranked(mention: _Mention, rivals: list[_Mention], covers: set[tuple[int, int]]) -> bool:
-    """Whether the words are part of a longer name ("Northern Irish"), or fit the other value as well."""
-    span = mention[:2]
-    if any(cover != span and cover[0] <= span[0] and span[1] <= cover[1] for cover in covers):
-        return True
-    return mention.loose and any(r[:2] == span and r.source != mention.source for r in rivals)
+def _not_outranked(mentions: list[_Mention], covers: set[tuple[int, int]]) -> Iterator[_Mention]:
+    """Those that are not part of a longer name ("Northern Irish"), and do not fit the other value as well."""
+    parts = {
+        part
+        for start, end in covers
+        for part in combinations(range(start, end + 1), 2)
+        if part != (start, end)
+    }
+    sources = Counter((start, end) for start, end, _ in {mention[:3] for mention in mentions})
+    return (m for m in mentions if m[:2] not in parts and not (m.loose and sources[m[:2]] > 1))
 
 
 def names_entity(response: str, names: Iterable[str]) -> bool:
