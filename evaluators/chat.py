@@ -2,6 +2,9 @@
 
 Templates trim text, move images to the front, and drop or refuse system turns. So a template is given markers
 in place of our texts, its output is checked, and the texts are then put where the markers stand.
+
+An answer is scored after the generation prompt, which is all that the model sees when it replies, and after what the
+model must write before its answer: a space, a channel's header, or the end of reasoning that the prompt has opened.
 """
 
 import re
@@ -9,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any
 
+from vlm_conflict_bench.attribution.replies import open_reasoning
 from vlm_conflict_bench.errors import VcbError, first_line
 from vlm_conflict_bench.requests import Prompt
 
@@ -19,7 +23,9 @@ Shape = tuple[bool, ...]
 """For each part of a user turn, whether it is a picture."""
 
 _MARKER = re.compile(r"@@vcb-(\w+)@@")
-_SYSTEM, _ANSWER = "@@vcb-system@@", "@@vcb-answer@@"
+_SYSTEM, _ANSWER, _REASONING = "@@vcb-system@@", "@@vcb-answer@@", "@@vcb-reasoning@@"
+_TEXT: Shape = (False,)
+_PRINTED_PARTS = re.compile(r"""'type':|"type": "(?:text|image)\"""")
 SYSTEM_NOTE = "The chat template has no system turn, so the instruction goes first in the user turn."
 
 
@@ -45,21 +51,54 @@ class Chat:
         if prompt.system is not None and not self.keeps_system_turn:
             prompt = system_in_user_turn(prompt)
         shape = tuple(not isinstance(part, str) for part in prompt.parts)
-        skeleton = self._skeleton(shape, prompt.system is not None, start is not None)
+        system = prompt.system is not None
+        skeleton = self._skeleton(shape, system, False) if start is None else self._to_answer(shape, system)
         if skeleton is None:
             raise VcbError(self._refusal(start is not None))
         texts = {str(i): part for i, part in enumerate(prompt.parts) if isinstance(part, str)}
-        texts |= {"system": prompt.system or "", "answer": start or ""}
-        if start is not None:
-            skeleton = skeleton[: skeleton.index(_ANSWER) + len(_ANSWER)]
-            if opens_reasoning(skeleton):
-                raise VcbError("The chat template puts the answer inside <think>, where it cannot be scored.")
-        return _MARKER.sub(lambda marker: texts[marker[1]], skeleton)
+        texts["system"] = prompt.system or ""
+        if start is not None and (opened := open_reasoning(skeleton)):
+            raise VcbError(f"The chat template puts the answer inside {opened}, where it cannot be scored.")
+        return _MARKER.sub(lambda marker: texts[marker[1]], skeleton) + (start or "")
 
     @property
     def end_of_turn(self) -> str:
         """What the template writes after the assistant's text."""
-        return (self._skeleton((False,), False, True) or "").partition(_ANSWER)[2]
+        return (self._skeleton(_TEXT, False, True) or "").partition(_ANSWER)[2]
+
+    @property
+    def after_reasoning(self) -> str:
+        """What the template writes between a turn's reasoning and its answer, if it shows reasoning."""
+        reasoning = dict.fromkeys(("reasoning_content", "reasoning", "thinking"), _REASONING)
+        for wrap in (_as_parts, str):
+            answer = {"role": "assistant", "content": wrap(_ANSWER), **reasoning}
+            text = self._attempt([{"role": "user", "content": wrap("?")}, answer], False)
+            if text is not None and _ANSWER in text:
+                return text.partition(_REASONING)[2].partition(_ANSWER)[0]
+        return ""
+
+    @property
+    def begins_as_finished_turn(self) -> bool:
+        """Whether a finished turn has the same text before its answer as the model has when it replies."""
+        return all(
+            finished.partition(_ANSWER)[0] == self._to_answer(shape, system)
+            for shape in {(bool(self.image_token), False), _TEXT}
+            for system in (False, True)
+            if (finished := self._skeleton(shape, system, True))
+        )
+
+    def _to_answer(self, shape: Shape, system: bool) -> str | None:
+        prompt, finished = self._skeleton(shape, system, False), self._skeleton(shape, system, True)
+        if prompt is None or finished is None:
+            return None
+        last_part = self.image_token if shape[-1] else f"@@vcb-{len(shape) - 1}@@"
+        opening, header = (text.partition(_ANSWER)[0].rpartition(last_part)[2] for text in (prompt, finished))
+        if header.startswith(opening):
+            return prompt + header.removeprefix(opening)
+        # The finished turn lacks something: Gemma 4's empty thought, or a `<think>` that must now be closed.
+        if open_reasoning(prompt) == "<think>":
+            return prompt + ("\n</think>\n\n" if prompt.endswith("\n") else "</think>")
+        return prompt
 
     def _find_skeleton(self, shape: Shape, system: bool, answer: bool) -> str | None:
         parts = [self.image_token if picture else f"@@vcb-{i}@@" for i, picture in enumerate(shape)]
@@ -108,7 +147,7 @@ class Chat:
             text = self._render(messages, generation_prompt)
         except Exception:  # a template may raise anything at a conversation that it does not take
             return None
-        return None if "'type':" in text else text  # one that expects strings printed our list of parts
+        return None if _PRINTED_PARTS.search(text) else text  # one that expects strings prints our list
 
     def _refusal(self, answer: bool) -> str:
         try:
@@ -128,8 +167,8 @@ def system_in_user_turn(prompt: Prompt) -> Prompt:
 
 
 def opens_reasoning(text: str) -> bool:
-    """Whether a rendered prompt ends in a `<think>` that the template opened."""
-    return text.removesuffix(_ANSWER).rstrip().endswith("<think>")
+    """Whether a rendered prompt ends in reasoning that the template opened, as with `<think>`."""
+    return bool(open_reasoning(text.removesuffix(_ANSWER)))
 
 
 def shared_prefix(one: Sequence[object], other: Sequence[object]) -> int:

@@ -1,59 +1,59 @@
 """Finding a model's files, and what they say of it, before any weights are fetched."""
 
-import hashlib
-import json
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from vlm_conflict_bench import hub
-from vlm_conflict_bench.digests import digest
 from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.evaluators._adapter import Adapter
+from vlm_conflict_bench.evaluators._model_files import ModelFiles
 from vlm_conflict_bench.evaluators.engine import EngineOptions
 
-_SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py"]
-_WEIGHTS = ["*.safetensors", "*.bin"]
 
+class Checkpoint(ModelFiles):
+    """The model to load, and the adapter to put on it. Where `options.model` is an adapter, this is its base model.
 
-class Checkpoint:
-    """A folder, or a Hub model held to one commit for the whole run."""
+    Attributes:
+        notes: What the user should know of how the two were found.
+    """
 
     def __init__(self, options: EngineOptions) -> None:
-        self.name, self.trusted = options.model, options.trust_remote_code
-        self.local = Path(self.name).is_dir()
-        if self.local and options.revision:
-            raise VcbError(f"{self.name} is a folder, so --revision has no meaning for it.")
-        self.folder = (
-            Path(self.name)
-            if self.local
-            else hub.snapshot(self.name, "model", options.revision, _SMALL_FILES)
-        )
+        super().__init__(options.model, options.revision)
+        self.trusted = options.trust_remote_code
+        self.adapter = Adapter.named(options.adapter) if options.adapter else None
+        self.notes: list[str] = []
+        if self.has_adapter:
+            self._take_adapter(Adapter(self.name, self.pinned))
         if not (self.folder / "config.json").is_file():
             raise VcbError(f"{self.name} is not a model folder: it has no config.json.")
         self.config = self.read("config.json")
 
-    def read(self, name: str) -> dict[str, Any]:
-        """One of the checkpoint's JSON files; empty if there is none."""
-        path = self.folder / name
+    def _take_adapter(self, own: Adapter) -> None:
+        """Run the adapter that was given as the model, on the weights beside it or else on its base model."""
+        if self.adapter and self.adapter.revision != own.revision:
+            raise VcbError(
+                f"{own.name} holds an adapter already: with --adapter, --model must be a base model."
+            )
+        self.adapter = own
+        if self.has_own_weights:
+            self.notes.append(f"{own.name} holds an adapter beside its weights, and runs with it.")
+            return
+        base, revision = own.base()
         try:
-            return dict(json.loads(path.read_bytes())) if path.is_file() else {}
-        except (ValueError, TypeError) as error:
-            raise VcbError(f"{path} is not valid JSON: {error}.") from error
-
-    @cached_property
-    def revision(self) -> str:
-        """The commit; for a folder a digest of its files, so that overwritten weights are noticed."""
-        if not self.local:
-            return self.folder.name
-        paths = sorted(path for pattern in _SMALL_FILES + _WEIGHTS for path in self.folder.glob(pattern))
-        with ThreadPoolExecutor() as pool:
-            return "files:" + digest([path.name for path in paths], list(pool.map(_sha256, paths)))
+            super().__init__(base, revision)
+        except VcbError as error:
+            raise VcbError(
+                f"The base model of the adapter {own.name} cannot be had. {error} "
+                f"If it has moved, use --model BASE --adapter {own.name}."
+            ) from error
+        if self.has_adapter:
+            raise VcbError(
+                f"The base model {base} holds an adapter itself: merge that into its weights first."
+            )
+        self.notes.append(f"{own.name} is an adapter, and runs on its base model {base}.")
 
     @property
     def loading(self) -> dict[str, Any]:
         """The arguments that make a library load exactly this checkpoint, with the weights that it needs."""
-        return {"revision": None if self.local else self.revision, "trust_remote_code": self.trusted}
+        return {"revision": self.pinned, "trust_remote_code": self.trusted}
 
     @property
     def half_dtype(self) -> str:
@@ -85,8 +85,3 @@ class Checkpoint:
                 f"{self.name} needs to run code from its own repository: read that code, "
                 "then pass --trust-remote-code."
             )
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

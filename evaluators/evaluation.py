@@ -1,6 +1,5 @@
 """`evaluate`: from a model's name to its results."""
 
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -9,8 +8,10 @@ from typing import Any
 
 from vlm_conflict_bench._plugin_errors import naming_broken_plugins
 from vlm_conflict_bench.api import BenchmarkSpec, Design, Plugin, load_plugins, spec_for
-from vlm_conflict_bench.disk import read_text
+from vlm_conflict_bench.disk import read_text, writing
 from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.evaluators._default_folder import default_folder
+from vlm_conflict_bench.evaluators._recorded import check_answer_start
 from vlm_conflict_bench.evaluators.backends import make_engine
 from vlm_conflict_bench.evaluators.engine import Engine, EngineOptions, Thinking
 from vlm_conflict_bench.evaluators.judge import JudgeOptions, check_judge, judge_run
@@ -78,6 +79,7 @@ def evaluate(
         shard: This part's number, from 1, and the count of parts.
         thinking: True or "on", False or "off". By default it is off for a model that has the switch.
         template_args: The values of `--template-arg`, by name.
+        adapter: A LoRA adapter's folder, or its name on the Hub as `ID` or `ID@REVISION`.
         plugins: Python files or specs that define further benchmarks.
 
     The other arguments are the options of `vcb eval` that have their names.
@@ -168,7 +170,7 @@ def run_plan(
     judge: JudgeOptions | None = None,
 ) -> Results:
     """Check everything that can be checked quickly, run what the folder lacks, and score it."""
-    folder = RunFolder(out or _default_folder(options.model, plan.selection.shard))
+    folder = RunFolder(out or default_folder(options, plan.selection.shard))
     if folder.exists():
         stored = folder.manifest()
         plan = plan.resuming(stored)
@@ -184,7 +186,10 @@ def run_plan(
         with closing(_engine(backend, options, replicas, ray_address)) as engine:
             _check_prompts(plan, engine)
             held.enter_context(folder.locked())
-            record_run(plan, engine, folder)
+            if folder.exists():
+                check_answer_start(folder, engine.info)
+            with writing(folder.path / "records.jsonl"):
+                record_run(plan, engine, folder)
         if judge is not None:  # now that the model has left the memory to it
             judge_run(folder.path, judge)
         results = score(folder.path)
@@ -197,11 +202,6 @@ def _switch(thinking: bool | str | None) -> Thinking | None:
     if (word := str(thinking).strip().lower()) not in words:
         raise VcbError(f"--thinking takes on or off, not {thinking!r}.")
     return words[word]
-
-
-def _default_folder(model: str, shard: tuple[int, int] | None) -> Path:
-    name = re.sub(r"[^\w.-]+", "--", model).strip(".-") or "model"
-    return Path("runs", name if shard is None else f"{name}--shard-{shard[0]}-of-{shard[1]}")
 
 
 def _engine(backend: str, options: EngineOptions, replicas: int | None, ray_address: str | None) -> Engine:

@@ -1,7 +1,10 @@
 """What the engines that hold a checkpoint have in common: its processor, chat template and tokeniser."""
 
+import inspect
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import transformers
@@ -9,11 +12,14 @@ from PIL import Image
 
 from vlm_conflict_bench.digests import digest
 from vlm_conflict_bench.errors import VcbError, first_line
+from vlm_conflict_bench.evaluators._recorded import ANSWER_START
+from vlm_conflict_bench.evaluators._thinking import THINKING_TOKENS, Variables, choose_mode
 from vlm_conflict_bench.evaluators.chat import SYSTEM_NOTE, Chat, Message
 from vlm_conflict_bench.evaluators.checkpoint import Checkpoint
 from vlm_conflict_bench.evaluators.engine import Engine, EngineInfo, EngineOptions
 from vlm_conflict_bench.evaluators.tokens import Tokeniser
-from vlm_conflict_bench.requests import Request, Score
+from vlm_conflict_bench.pictures import Picture
+from vlm_conflict_bench.requests import Prompt, Request, Score
 
 
 class LocalEngine(Engine):
@@ -21,6 +27,7 @@ class LocalEngine(Engine):
 
     name: str
     libraries: tuple[str, ...]
+    honours = frozenset({"thinking", "template_args", "adapter"})
 
     def __init__(self, options: EngineOptions, settings: Mapping[str, Any], on_cpu: bool = False) -> None:
         super().__init__(options)
@@ -32,44 +39,64 @@ class LocalEngine(Engine):
         self.processor = self._load_processor()
         self._check_processor_args()
         tokenizer = getattr(self.processor, "tokenizer", self.processor)
-        template = (
-            options.chat_template or getattr(self.processor, "chat_template", None) or tokenizer.chat_template
-        )
-        if isinstance(template, dict):
-            template = template.get("default")
-        if not template:
-            raise VcbError(f"{options.model} has no chat template: give one with --chat-template FILE.")
-
-        def render(messages: list[Message], generation_prompt: bool) -> str:
-            arguments = {
-                "chat_template": template,
-                "tokenize": False,
-                "add_generation_prompt": generation_prompt,
-            }
-            return str(tokenizer.apply_chat_template(messages, **arguments))
-
+        self.notes += checkpoint.notes
+        template = self._template(tokenizer)
         image_token = "" if options.text_only else getattr(self.processor, "image_token", None)
-        chat = Chat(render, self._unnamed_image_token() if image_token is None else str(image_token))
-        eos = (checkpoint.read("generation_config.json") or checkpoint.config).get("eos_token_id")
-        self.tokeniser = Tokeniser(tokenizer, chat, eos)
+        chat_with = partial(
+            _chat,
+            tokenizer,
+            template,
+            self._unnamed_image_token() if image_token is None else str(image_token),
+        )
+        _check_template_args(tokenizer, options.template_args)
+        budget = min(THINKING_TOKENS, checkpoint.context // 2) if checkpoint.context else THINKING_TOKENS
+        mode = choose_mode(lambda variables: _sample(chat_with(variables)), options, budget)
+        self.notes += mode.notes
+        chat = chat_with(mode.replying)
+        self.tokeniser = Tokeniser(
+            tokenizer,
+            chat,
+            (checkpoint.read("generation_config.json") or checkpoint.config).get("eos_token_id"),
+            chat if mode.scoring == mode.replying else chat_with(mode.scoring),
+            mode.thinking_tokens,
+        )
         # Most CPUs are slower in half precision, which is noisier too.
         dtype = options.dtype if options.dtype != "auto" else "float32" if on_cpu else checkpoint.half_dtype
-        prompting = {
+        recorded: dict[str, Any] = {
             "chat_template": digest(template),
             "system_turn": chat.keeps_system_turn,
             "stop_token_ids": self.tokeniser.stop_ids,
         }
-        own = {"custom_chat_template": True} if options.chat_template else {}
-        recorded = {**prompting, **own, **settings}
+        if options.chat_template:
+            recorded["custom_chat_template"] = True
+        if not self.tokeniser.scoring_chat.begins_as_finished_turn:
+            recorded[ANSWER_START] = "generation prompt"
+        if adapter := checkpoint.adapter:
+            recorded["adapter"] = {"name": adapter.name, "revision": adapter.revision}
+        recorded |= {**mode.settings, **settings}
         self.info = EngineInfo(
-            self.name, options.model, checkpoint.revision, dtype, True, recorded, self.libraries
+            self.name, checkpoint.name, checkpoint.revision, dtype, True, recorded, self.libraries
         )
 
     def check(self, request: Request) -> None:
-        chat = self.tokeniser.chat
+        chat = self.tokeniser.scoring_chat if isinstance(request, Score) else self.tokeniser.chat
         chat.text(request.prompt, request.start if isinstance(request, Score) else None)
         if request.prompt.system and not chat.keeps_system_turn and SYSTEM_NOTE not in self.notes:
             self.notes.append(SYSTEM_NOTE)
+
+    def _template(self, tokenizer: Any) -> str:
+        """The user's, or else the one that the adapter was saved with, or else the model's."""
+        own = getattr(self.processor, "chat_template", None) or tokenizer.chat_template
+        template = own.get("default") if isinstance(own, dict) else own
+        adapter = self.checkpoint.adapter
+        if self.options.chat_template:
+            template = self.options.chat_template
+        elif adapter and adapter.chat_template not in (None, template):
+            template = adapter.chat_template
+            self.notes.append("The adapter comes with a chat template of its own, which is used.")
+        if not template:
+            raise VcbError(f"{self.options.model} has no chat template: give one with --chat-template FILE.")
+        return str(template)
 
     def _unnamed_image_token(self) -> str:
         """What stands for a picture, when the processor does not say."""
@@ -112,3 +139,30 @@ class LocalEngine(Engine):
             raise VcbError(
                 f"The processor refuses {dict(arguments)}: {' '.join(str(error).split())}"
             ) from error
+
+
+def _chat(tokenizer: Any, template: str, image_token: str, variables: Variables) -> Chat:
+    def render(messages: list[Message], generation_prompt: bool) -> str:
+        arguments = {"chat_template": template, "tokenize": False, "add_generation_prompt": generation_prompt}
+        return str(tokenizer.apply_chat_template(messages, **arguments, **variables))
+
+    return Chat(render, image_token)
+
+
+def _sample(chat: Chat) -> str | None:
+    """Prompts of the kinds that a template's variable may act on. None if the template can write none of them."""
+    parts = (Picture.of(Image.new("RGB", (1, 1))), "?") if chat.image_token else ("?",)
+    written = ""
+    for prompt in (Prompt(("?",)), Prompt(parts, system="!"), Prompt(parts)):
+        with suppress(VcbError):
+            written += chat.text(prompt)
+    return written or None
+
+
+def _check_template_args(tokenizer: Any, arguments: Variables) -> None:
+    """These names would reach transformers, and not the template."""
+    taken = set(inspect.signature(tokenizer.apply_chat_template).parameters) - {"tools", "documents"}
+    if clashing := sorted((taken | {"messages"}) & set(arguments)):
+        raise VcbError(
+            f"--template-arg {clashing[0]} cannot be set: it is not a variable of the chat template."
+        )

@@ -1,18 +1,19 @@
 """From requests to token ids and back, in the same way for every engine that holds the tokenizer."""
 
-import copy
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 from vlm_conflict_bench.errors import VcbError
-from vlm_conflict_bench.evaluators.chat import Chat, opens_reasoning, shared_prefix
-from vlm_conflict_bench.requests import Candidate, Reply, Request, Score
+from vlm_conflict_bench.evaluators._replies import ReplyReader
+from vlm_conflict_bench.evaluators.chat import Chat, shared_prefix
+from vlm_conflict_bench.requests import Candidate, Generate, Reply, Request, Score
 
 Ids = tuple[int, ...]
+_READ_EVERY = 64
 
 
 @dataclass(frozen=True)
@@ -33,27 +34,50 @@ class Branch:
 
 @dataclass(frozen=True)
 class Tokenised:
-    """A request's prompt, with one placeholder for each picture, and its candidates."""
+    """A request's prompt, with one placeholder for each picture, and its candidates.
+
+    Attributes:
+        answer_tokens: The limit of a reply's answer, which begins after any reasoning. 0 for a score.
+    """
 
     text: str
     ids: Ids
     branches: Mapping[str, Branch]
+    answer_tokens: int = 0
 
 
 class Tokeniser:
-    """A tokenizer and its chat format. `eos` is the checkpoint's own setting, a token id or a list of them."""
+    """A tokenizer and its chat format.
 
-    def __init__(self, tokenizer: Any, chat: Chat, eos: int | list[int] | None) -> None:
-        self.chat, self._tokenizer = chat, tokenizer
-        self._decoder = copy.deepcopy(tokenizer)  # one thread decodes while another encodes
+    Args:
+        tokenizer: The checkpoint's.
+        chat: The format for replies.
+        eos: The checkpoint's own setting, a token id or a list of them.
+        scoring_chat: The format for scores, if it is another: that with thinking off.
+        thinking_tokens: How many tokens a reply may take beyond its own limit, to reason in.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        chat: Chat,
+        eos: int | list[int] | None,
+        scoring_chat: Chat | None = None,
+        thinking_tokens: int = 0,
+    ) -> None:
+        self.chat, self.scoring_chat, self._tokenizer = chat, scoring_chat or chat, tokenizer
+        self.thinking_tokens = thinking_tokens
         control = {t.content: i for i, t in tokenizer.added_tokens_decoder.items() if t.special}
         names = sorted(filter(None, {*control, chat.image_token}), key=len, reverse=True)
         self._control = re.compile("|".join(map(re.escape, names)) or "(?!)")
         # Some checkpoints do not list the token that ends a turn, and would run on past their answer.
         end_of_turn = self._control.match(chat.end_of_turn.lstrip())
+        if end_of_turn and end_of_turn[0] in chat.after_reasoning:  # Inkling ends its reasoning with it too
+            end_of_turn = self._control.search(end_of_turn.string, end_of_turn.end())
         listed = eos if isinstance(eos, list) else [eos]
         stops = {*listed, tokenizer.eos_token_id, control.get(end_of_turn[0]) if end_of_turn else None}
         self.stop_ids: list[int] = sorted(stop for stop in stops if stop is not None)
+        self._reader = ReplyReader(tokenizer, control)
         self._split = lru_cache(maxsize=256)(self._tokenise)
 
     def adds_start(self, text: str) -> bool:
@@ -67,9 +91,12 @@ class Tokeniser:
         for part in (*request.prompt.parts, request.prompt.system, *(text for _, text in candidates)):
             if isinstance(part, str) and (token := self._control.search(part)):
                 raise VcbError(f"The text holds {token[0]}, which this model would read as a control token.")
-        context = self.chat.text(request.prompt, request.start) if isinstance(request, Score) else ""
-        opens_answer = isinstance(request, Score) and not request.start
-        return self._split(self.chat.text(request.prompt), context, opens_answer, candidates)
+        if isinstance(request, Generate):
+            prompt = self._split(self.chat.text(request.prompt), "", False, ())
+            return replace(prompt, answer_tokens=request.max_tokens)
+        chat = self.scoring_chat
+        context = chat.text(request.prompt, request.start)
+        return self._split(chat.text(request.prompt), context, not request.start, candidates)
 
     def _tokenise(
         self, text: str, context: str, opens_answer: bool, candidates: tuple[tuple[str, str], ...]
@@ -96,13 +123,29 @@ class Tokeniser:
 
     def generated(self, tokenised: Tokenised, ids: Sequence[int]) -> Reply:
         """The reply that these new tokens make. Without a stop token at their end it was cut off."""
+        ids = ids[: self._end_of_answer(tokenised, ids)]
         stopped = bool(ids) and ids[-1] in self.stop_ids
-        text = self._decoder.decode(list(ids[:-1] if stopped else ids), skip_special_tokens=True).lstrip()
+        text = self._reader.text(tokenised.text, ids[:-1] if stopped else ids)
         # A cut-off reply keeps a final line break, which shows that its last line is complete.
         text = text.rstrip() if stopped else text
-        if opens_reasoning(tokenised.text):
-            text = f"<think>{text}"
         return Reply(text=text, finish_reason="stop" if stopped else "length")
+
+    def is_over(self, tokenised: Tokenised, ids: Sequence[int]) -> bool:
+        """Whether a reply need not go on, as `generated` would cut it off. Reading it is slow, so this may be late."""
+        if len(ids) % _READ_EVERY:
+            return False
+        end = self._end_of_answer(tokenised, ids)
+        return end is not None and end <= len(ids)
+
+    def _end_of_answer(self, tokenised: Tokenised, ids: Sequence[int]) -> int | None:
+        """After how many of these tokens the answer meets its limit, where the model has room to think first.
+
+        So an answer is cut off at the same length whether or not reasoning precedes it. None if none has begun.
+        """
+        if not (self.thinking_tokens and tokenised.answer_tokens):
+            return None
+        start = self._reader.answer_start(tokenised.text, ids)
+        return None if start is None else start + tokenised.answer_tokens
 
 
 def scored(request: Score, logprobs: Mapping[str, Sequence[float]]) -> Reply:

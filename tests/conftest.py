@@ -46,6 +46,7 @@ _SLOW = (
     "runs/test_built_in_contracts",
     "runs/test_command_line",
     "runs/test_resuming",
+    "runs/test_surroundings",
     "runs/test_shards",
     "package/test_light_install",
     "package/test_plugin_commands",
@@ -117,7 +118,7 @@ def tiny(tmp_path_factory):
 
     def tiny(family="llava"):
         if not (root / family).exists():
-            tiny_models.save(root / family, *(tiny_models.FAMILIES | tiny_models.MORE_FAMILIES)[family]())
+            tiny_models.save(root / family, *getattr(tiny_models, family)())
         return root / family
 
     return tiny

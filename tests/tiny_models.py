@@ -1,5 +1,8 @@
 """Tiny, randomly initialised models of the families that users run, with their real processor classes."""
 
+from importlib.util import find_spec
+from pathlib import Path
+
 import torch
 import transformers as tf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
@@ -26,6 +29,16 @@ def template(image, before="", text="part.text", system="{{ turn(message) }}", i
         "{% else %}{{ turn(message) }}{% endif %}{% endfor %}"
         "{% if add_generation_prompt %}<|turn|>assistant{{ '\\n' }}{% endif %}"
     )
+
+
+def real_templates():
+    """The chat templates of real models that TRL's wheel holds, by name. Importing TRL would be slow."""
+    folder = Path(find_spec("trl").origin).parent / "chat_templates"
+    return {path.stem: path for path in sorted(folder.glob("*.jinja")) if "training" not in path.stem}
+
+
+def real_template(name):
+    return real_templates()[name].read_text(encoding="utf-8")
 
 
 def tokenizer(*special, **named):
@@ -123,6 +136,25 @@ def gemma3():
     images = tf.Gemma3ImageProcessor(size={"height": 64, "width": 64})
     chat = template("<start_of_image>", before="{{ bos_token }}", text="part.text | trim")
     return config, tf.Gemma3Processor(images, tokens, chat_template=chat, image_seq_length=16)
+
+
+def gemma4(cap=3.0):
+    """Its logits are soft-capped, here low enough to matter."""
+    named = {"boi_token": "<|image>", "eoi_token": "<image|>", "image_token": "<|image|>"}
+    named |= {"boa_token": "<|audio>", "eoa_token": "<audio|>", "audio_token": "<|audio|>"}
+    tokens = tokenizer("<|video|>", "<|turn>", "<turn|>", "<|think|>", "<|channel>", "<channel|>", **named)
+    text = text_config(layer_types=["sliding_attention", "sliding_attention", "full_attention"])
+    text |= {"sliding_window": 100, "global_head_dim": 16, "hidden_size_per_layer_input": 0}
+    config = tf.Gemma4Config(
+        text_config=text | {"final_logit_softcapping": cap, "use_bidirectional_attention": "vision"},
+        vision_config=vision_config(num_key_value_heads=2, head_dim=16, patch_size=4, pooling_kernel_size=2),
+        boi_token_id=tokens.boi_token_id,
+        eoi_token_id=tokens.eoi_token_id,
+        image_token_id=tokens.image_token_id,
+    )
+    images = tf.Gemma4ImageProcessor(patch_size=4, max_soft_tokens=70, pooling_kernel_size=2)
+    audio, video = tf.Gemma4AudioFeatureExtractor(), tf.Gemma4VideoProcessor()
+    return config, tf.Gemma4Processor(audio, images, tokens, video, real_template("gemma4_v10"))
 
 
 def mistral3(**text):
@@ -266,4 +298,22 @@ def save(folder, config, processor, seed=0):
     model.generation_config.update(do_sample=True, temperature=2.0, repetition_penalty=1.5)
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
+    return folder
+
+
+def save_adapter(folder, base, merged=None, seed=0, **settings):
+    """Write a LoRA adapter with large random weights, and optionally the model with it merged in."""
+    import peft
+
+    torch.manual_seed(seed)
+    model = tf.AutoModelForImageTextToText.from_pretrained(base, dtype=torch.float32)
+    usual = {"r": 4, "lora_alpha": 8, "target_modules": r".*(language|text)_model.*\.(q|v|up|down)_proj"}
+    adapted = peft.get_peft_model(model, peft.LoraConfig(**usual | settings))
+    for weights in adapted.parameters():
+        if weights.requires_grad:
+            torch.nn.init.normal_(weights, std=0.03 if weights.shape[-1] > 100 else 0.1)
+    adapted.save_pretrained(folder)
+    if merged:
+        adapted.merge_and_unload().save_pretrained(merged)
+        tf.AutoProcessor.from_pretrained(base).save_pretrained(merged)
     return folder

@@ -1,5 +1,7 @@
 """Reading, replacing and adding to files so that a killed process loses nothing, and locking a folder."""
 
+import errno
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,6 +9,9 @@ from pathlib import Path
 import filelock
 
 from vlm_conflict_bench.errors import VcbError
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+"""The errors of a full disk, a spent quota and a limit on a file's size."""
 
 
 def read_text(path: Path, max_bytes: int) -> str:
@@ -22,12 +27,24 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Within this block, a fault of the disk that names no file, as a full disk's does not, names this one."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None and error.errno in NO_ROOM:
+            raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+        raise
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` only when the writing is done."""
     draft = path.with_name(f".{path.name}.draft")
     draft.unlink(missing_ok=True)
     try:
-        yield draft
+        with writing(path):
+            yield draft
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -46,7 +63,7 @@ def exclusive(lock: Path, busy: str) -> Iterator[None]:
 
 def append_lines(path: Path, lines: Iterable[bytes]) -> None:
     """Add lines to a file in one write. A last line that a killed process left torn is closed first."""
-    with path.open("ab+") as file:
+    with writing(path), path.open("ab+") as file:
         file.seek(max(0, file.tell() - 1))
         torn = file.read(1) not in (b"", b"\n")
         file.write((b"\n" if torn else b"") + b"".join(line + b"\n" for line in lines))

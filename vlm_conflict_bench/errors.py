@@ -16,6 +16,11 @@ def first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
 
 
+def in_one_line(error: BaseException) -> str:
+    """The start of another library's error whose first line does not give the cause."""
+    return " ".join(str(error).split())[:500] or type(error).__name__
+
+
 def first_fault(error: "ValidationError") -> str:
     """Pydantic's first complaint, as in "pairs.0.kind: Field required"."""
     place, cause = fault_at(error.errors()[0])

@@ -50,6 +50,8 @@ class RayEngine(Engine):
         address: A cluster to join. Without it, a private one is started on this machine.
     """
 
+    honours = frozenset({"thinking", "template_args", "adapter"})  # the replicas' engine refuses what it must
+
     def __init__(
         self, backend: str, options: EngineOptions, replicas: int, address: str | None = None
     ) -> None:

@@ -3,19 +3,20 @@
 import gc
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
-import transformers
 from pydantic import PositiveInt
 
+from vlm_conflict_bench._extras import require
 from vlm_conflict_bench.errors import VcbError, first_line
 from vlm_conflict_bench.evaluators import self_check
 from vlm_conflict_bench.evaluators.batching import ahead, by_picture
-from vlm_conflict_bench.evaluators.checkpoint import Checkpoint
 from vlm_conflict_bench.evaluators.engine import EngineOptions, Workload
 from vlm_conflict_bench.evaluators.local import LocalEngine
 from vlm_conflict_bench.evaluators.tokens import Branch, scored
+from vlm_conflict_bench.evaluators.transformers_engine._loading import load_model, loader_for
 from vlm_conflict_bench.evaluators.transformers_engine.fast import FastPath
 from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job, Outcome, Preparer
 from vlm_conflict_bench.evaluators.transformers_engine.plain import PlainPath
@@ -45,7 +46,10 @@ class TransformersEngine(LocalEngine):
         self._device = self._arguments.device or ("auto" if torch.cuda.is_available() else "cpu")
         on_cpu = self._device == "cpu"
         super().__init__(options, {}, on_cpu)
-        self._loader = _loader(self.checkpoint, options.text_only)
+        self._loader = loader_for(self.checkpoint, options.text_only)
+        if self.checkpoint.adapter:
+            require("an adapter", "peft")
+            self.info = replace(self.info, libraries=(*self.libraries, "peft"))
         self.prepare = Preparer(
             self.processor,
             options.processor_args,
@@ -60,7 +64,7 @@ class TransformersEngine(LocalEngine):
         self._path: FastPath | PlainPath | None = None
 
     def start(self, workload: Workload) -> None:
-        self.model = self._load_model()
+        self.model = load_model(self._loader, self.checkpoint, str(self.info.dtype), self._device)
         self._path = plain = PlainPath(self.model, self.tokeniser.stop_ids)
         if not self._arguments.fast:
             return
@@ -93,28 +97,11 @@ class TransformersEngine(LocalEngine):
         gc.collect()
         torch.cuda.empty_cache()
 
-    def _load_model(self) -> Any:
-        checkpoint = self.checkpoint
-        try:
-            model, report = self._loader.from_pretrained(
-                checkpoint.name,
-                dtype=self.info.dtype,
-                device_map=self._device,
-                output_loading_info=True,
-                **checkpoint.loading,
-            )
-        except (OSError, ValueError, ImportError, RuntimeError) as error:
-            raise VcbError(f"{checkpoint.name} cannot be loaded: {first_line(error)}") from error
-        if missing := sorted(report["missing_keys"]):
-            raise VcbError(
-                f"{checkpoint.name} lacks {len(missing)} weights, such as {missing[0]}, which would be random."
-            )
-        return model.eval()
-
     def _compare(self, fast: FastPath, plain: PlainPath) -> float:
         """How far the fast path's scores, and those of the tokens it generates, are from the plain path's."""
         scoring = self_check.requests(self.options.text_only)
-        jobs = [*map(self.prepare, scoring), *(self.prepare(Generate(r.prompt, 4)) for r in scoring[-2:])]
+        replies = [replace(self.prepare(Generate(r.prompt, 4)), thinking_tokens=0) for r in scoring[-2:]]
+        jobs = [*map(self.prepare, scoring), *replies]
         ours, theirs = [], []
         for number, (job, outcome) in enumerate(zip(jobs, fast.run(jobs), strict=True)):
             generated = {GENERATED: Branch(0, tuple(outcome.tokens), len(outcome.tokens))}
@@ -184,19 +171,3 @@ class TransformersEngine(LocalEngine):
         if any(map(math.isnan, outcome.logprobs.get(GENERATED, ()))):
             return Reply(error="The model's output is not a number: try another --dtype.")
         return self.tokeniser.generated(job.tokenised, outcome.tokens)
-
-
-def _loader(checkpoint: Checkpoint, text_only: bool) -> Any:
-    """The class that loads the model."""
-    try:
-        config = transformers.AutoConfig.from_pretrained(
-            checkpoint.folder, trust_remote_code=checkpoint.trusted
-        )
-    except (OSError, ValueError, ImportError) as error:
-        raise VcbError(f"transformers cannot read {checkpoint.name}: {first_line(error)}") from error
-    remote = checkpoint.trusted and "AutoModelForImageTextToText" in checkpoint.config.get("auto_map", {})
-    if remote or type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
-        return transformers.AutoModelForImageTextToText
-    if text_only:
-        return transformers.AutoModelForCausalLM
-    raise VcbError(f"transformers has no image-text-to-text model for {checkpoint.name}: try --backend vllm.")

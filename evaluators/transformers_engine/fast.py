@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from vlm_conflict_bench.evaluators.transformers_engine._head import head_of
 from vlm_conflict_bench.evaluators.transformers_engine.attention import Replies, TreeAttention, run_decoder
 from vlm_conflict_bench.evaluators.transformers_engine.embedding import Embedder, UnsupportedError
 from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job, Outcome
@@ -24,13 +25,14 @@ class FastPath:
     """Runs a batch of jobs. A forward pass takes about `tree_tokens` tokens."""
 
     def __init__(self, model: Any, stop_ids: Sequence[int], pictures: int, tree_tokens: int) -> None:
-        self._decoder, self._head = model.get_decoder(), model.get_output_embeddings()
+        self._decoder = model.get_decoder()
         self._embed_tokens, self._device = model.get_input_embeddings(), model.device
         self._stop_ids, self.tree_tokens = set(stop_ids), tree_tokens
         self.embedder = Embedder(model, pictures)
         layer_types = set(getattr(self._decoder.config, "layer_types", None) or ())
         if others := layer_types - {"full_attention", "sliding_attention"}:
             raise UnsupportedError(f"it has {min(others)} layers")
+        self._head = head_of(model, declared_only=True)
 
     @inference()
     def run(self, jobs: Sequence[Job]) -> list[Outcome]:
@@ -48,7 +50,9 @@ class FastPath:
             last_states.append(hidden[ends])
             last_positions.append(inputs["position_ids"].reshape(-1, len(tree))[:, ends])
         if replies is not None:
-            waiting = [Growing(outcomes[number], jobs[number].max_tokens, self._stop_ids) for number in rows]
+            waiting = [
+                Growing(outcomes[n], jobs[n].max_tokens, self._stop_ids, jobs[n].is_over) for n in rows
+            ]
             self._generate(replies, torch.cat(last_states), join_positions(last_positions), waiting)
         return outcomes
 

@@ -1,8 +1,8 @@
 """Requests made into model inputs. This is the work that runs beside the model."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from typing import Any
 
 from vlm_conflict_bench.errors import VcbError
@@ -23,16 +23,23 @@ class Stem:
 
 @dataclass(frozen=True)
 class Job:
-    """A request, ready to run."""
+    """A request, ready to run.
+
+    Attributes:
+        thinking_tokens: What its reply may take beyond the request's limit.
+        is_over: Given the reply's tokens so far, whether the answer after its reasoning has passed that limit.
+    """
 
     request: Request
     tokenised: Tokenised
     stem: Stem
+    thinking_tokens: int = 0
+    is_over: Callable[[Sequence[int]], bool] = lambda tokens: False
 
     @property
     def max_tokens(self) -> int:
         """How many tokens it may generate."""
-        return self.request.max_tokens if isinstance(self.request, Generate) else 0
+        return self.request.max_tokens + self.thinking_tokens if isinstance(self.request, Generate) else 0
 
 
 @dataclass
@@ -73,7 +80,11 @@ class Preparer:
                 f"A prompt of {len(job.stem.ids)} tokens and a reply of {job.max_tokens} "
                 f"do not fit the model's context of {self._context}."
             )
-        return job
+        wanted = self._tokeniser.thinking_tokens
+        free = self._context - len(job.stem.ids) - job.max_tokens if self._context else wanted
+        return replace(
+            job, thinking_tokens=min(wanted, free), is_over=partial(self._tokeniser.is_over, tokenised)
+        )
 
     def process(self, text: str, pictures: tuple[Picture, ...], **options: Any) -> dict[str, Any]:
         """The processor's output for a rendered prompt. `options` ask it for more."""

@@ -17,6 +17,15 @@ def on_device(model: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
     return dict(transformers.BatchFeature(dict(inputs)).to(model.device, dtype=model.dtype))
 
 
+class _AnswerOver(transformers.StoppingCriteria):
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def __call__(self, input_ids: Any, scores: Any, **_: Any) -> Any:
+        over = self._job.is_over(input_ids[0, len(self._job.stem.ids) :].tolist())
+        return torch.tensor([over], device=input_ids.device)
+
+
 class PlainPath:
     """Runs any model that transformers can, one request at a time."""
 
@@ -38,7 +47,8 @@ class PlainPath:
             )
             if job.max_tokens:
                 inputs = on_device(self._model, job.stem.inputs)
-                whole = self._model.generate(**inputs, max_new_tokens=job.max_tokens)
+                over = transformers.StoppingCriteriaList([_AnswerOver(job)] if job.thinking_tokens else [])
+                whole = self._model.generate(**inputs, max_new_tokens=job.max_tokens, stopping_criteria=over)
                 outcome.tokens = whole[0, len(job.stem.ids) :].tolist()
             outcomes.append(outcome)
         return outcomes

@@ -5,7 +5,7 @@ tokens at little more than the cost of one. Only those that the model would have
 still the greedy one.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import cycle, islice
 
 from vlm_conflict_bench.evaluators.transformers_engine.jobs import Outcome
@@ -19,9 +19,16 @@ _MATCHED = (48, 12)
 
 
 class Growing:
-    """One reply that is being generated."""
+    """One reply that is being generated. `is_over` may end it early, given its tokens so far."""
 
-    def __init__(self, outcome: Outcome, max_tokens: int, stop_ids: Collection[int]) -> None:
+    def __init__(
+        self,
+        outcome: Outcome,
+        max_tokens: int,
+        stop_ids: Collection[int],
+        is_over: Callable[[Sequence[int]], bool] = lambda tokens: False,
+    ) -> None:
+        self._is_over = is_over
         self.outcome, self._max_tokens, self._stop_ids = outcome, max_tokens, stop_ids
         self._letters = ""  # one for each token, to search with
         self.ended = False
@@ -35,7 +42,11 @@ class Growing:
             self.outcome.tokens.append(token)
             self.outcome.logprobs.setdefault(GENERATED, []).append(logprob)
             self._letters += chr(token)
-            self.ended = token in self._stop_ids or len(self._letters) == self._max_tokens
+            self.ended = (
+                token in self._stop_ids
+                or len(self._letters) == self._max_tokens
+                or self._is_over(self.outcome.tokens)
+            )
             if token != expected:
                 break
         return len(self._letters) - before

@@ -11,11 +11,12 @@ from typing import Any
 from PIL import Image
 
 from vlm_conflict_bench._extras import require
-from vlm_conflict_bench.errors import VcbError, first_line
+from vlm_conflict_bench.errors import VcbError, first_line, in_one_line
 from vlm_conflict_bench.evaluators import self_check
 from vlm_conflict_bench.evaluators.checkpoint import Checkpoint
 from vlm_conflict_bench.evaluators.engine import EngineOptions, Workload
 from vlm_conflict_bench.evaluators.local import LocalEngine
+from vlm_conflict_bench.evaluators.vllm_engine import _lora
 from vlm_conflict_bench.evaluators.vllm_engine.queueing import Queue
 from vlm_conflict_bench.evaluators.vllm_engine.sizing import Size, room_for
 from vlm_conflict_bench.requests import Reply, Request
@@ -72,7 +73,10 @@ def why_not_vllm(options: EngineOptions) -> str | None:
         return "there is no GPU"
     if find_spec("vllm") is None:
         return "vLLM is not installed"
-    architectures = Checkpoint(options).config.get("architectures") or ["this model"]
+    checkpoint = Checkpoint(options)
+    if checkpoint.adapter and (reason := _lora.why_not(checkpoint.adapter, options.engine_args)):
+        return f"vLLM cannot run an adapter that {reason}"
+    architectures = checkpoint.config.get("architectures") or ["this model"]
     if not set(architectures) & set(_import_vllm().ModelRegistry.get_supported_archs()):
         return f"vLLM does not support {architectures[0]}"
     return None
@@ -98,6 +102,8 @@ class VllmEngine(LocalEngine):
         super().__init__(
             options, {key: value for key, value in options.engine_args.items() if key not in _CAPACITY}
         )
+        if (adapter := self.checkpoint.adapter) and (reason := _lora.why_not(adapter, options.engine_args)):
+            raise VcbError(f"vLLM cannot run the adapter {adapter.name}, which {reason}: {_lora.ADVICE}.")
 
     def check(self, request: Request) -> None:
         super().check(request)
@@ -107,16 +113,18 @@ class VllmEngine(LocalEngine):
             )
 
     def start(self, workload: Workload) -> None:
-        arguments = self._arguments(workload)
+        from vllm.exceptions import VLLMError
+
+        arguments, adapter = self._arguments(workload), self.checkpoint.adapter
         if "distributed_executor_backend" not in arguments and "nnodes" not in arguments:
             os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
         try:
             self.llm = self._vllm.LLM(self.checkpoint.name, **arguments)
-        except (OSError, ValueError, RuntimeError) as error:
-            raise VcbError(
-                f"vLLM could not start {self.checkpoint.name}: {' '.join(str(error).split())[:500]}"
-            ) from error
-        self.queue = Queue(self.llm, self.tokeniser, depth=4 * arguments["max_num_seqs"])
+        except (VLLMError, OSError, ValueError, TypeError, RuntimeError, AssertionError) as error:
+            raise VcbError(f"vLLM could not start {self.checkpoint.name}: {in_one_line(error)}") from error
+        lora = _lora.load(self.llm, adapter) if adapter else None
+        depth = 4 * arguments["max_num_seqs"]
+        self.queue = Queue(self.llm, self.tokeniser, depth, lora, self.checkpoint.context)
         gap = self._compare(self.queue)
         self.queue.cached = gap <= self_check.TOLERANCE[str(self.info.dtype)]
         if not self.queue.cached:
@@ -136,12 +144,13 @@ class VllmEngine(LocalEngine):
     def _unnamed_image_token(self) -> str:
         """Models with code of their own, such as Phi-3.5 and InternVL2, have their placeholder only in vLLM."""
         from vllm.config import ModelConfig
+        from vllm.exceptions import VLLMError
 
         try:
             config = ModelConfig(self.checkpoint.name, **self.checkpoint.loading)
             model, _ = self._vllm.ModelRegistry.resolve_model_cls(config.architectures, config)
             placeholder = model.get_placeholder_str("image", 1)
-        except (ValueError, AttributeError) as error:
+        except (VLLMError, ValueError, AttributeError) as error:
             raise VcbError(
                 f"vLLM cannot show pictures to {self.checkpoint.name}: {first_line(error)}"
             ) from error
@@ -152,7 +161,10 @@ class VllmEngine(LocalEngine):
 
     def _arguments(self, workload: Workload) -> dict[str, Any]:
         requests = chain(workload(), self_check.requests(self.options.text_only))
-        room = room_for(requests, self.tokeniser.chat, self._picture_tokens)
+        tokeniser = self.tokeniser
+        room = room_for(
+            requests, tokeniser.chat, self._picture_tokens, tokeniser.thinking_tokens, tokeniser.scoring_chat
+        )
         arguments = {
             **self.checkpoint.loading,
             "dtype": self.info.dtype,
@@ -169,7 +181,8 @@ class VllmEngine(LocalEngine):
             image = {"count": room.pictures, "width": room.size[0], "height": room.size[1]}
             arguments["limit_mm_per_prompt"] = {"image": image, "video": 0, "audio": 0}
             arguments["mm_processor_kwargs"] = dict(self.options.processor_args)
-        return arguments | dict(self.options.engine_args)
+        adapter = self.checkpoint.adapter
+        return arguments | dict(self.options.engine_args) | (_lora.arguments(adapter) if adapter else {})
 
     def _picture_tokens(self, size: Size) -> int:
         if not hasattr(self.processor, "image_token"):

@@ -1,12 +1,13 @@
 """Keeps a running vLLM's queue full, and puts each request together from the sequences that it took."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import count
 from typing import Any
 
-from vlm_conflict_bench.errors import VcbError, first_line
+from vlm_conflict_bench.errors import VcbError, first_line, in_one_line
 from vlm_conflict_bench.evaluators import trie
 from vlm_conflict_bench.evaluators.batching import ahead, by_picture
 from vlm_conflict_bench.evaluators.tokens import Ids, Tokenised, Tokeniser, scored
@@ -40,9 +41,16 @@ class Queue:
         cached: Score a token at a time, which reads the prefix cache. Otherwise each candidate takes
             `prompt_logprobs`, which repeats the prompt and needs logits for all of it. Never make that read the
             cache: cached positions then come back as uninitialised memory.
+
+    Args:
+        lora: vLLM's request for the adapter that every sequence runs with, if there is one.
+        context: How many tokens the model itself takes, if that is known.
     """
 
-    def __init__(self, llm: Any, tokeniser: Tokeniser, depth: int) -> None:
+    def __init__(
+        self, llm: Any, tokeniser: Tokeniser, depth: int, lora: Any = None, context: int | None = None
+    ) -> None:
+        self._lora, self._context = lora, context
         self._engine, self._tokeniser, self._depth = llm.llm_engine, tokeniser, depth
         self._load = lru_cache(maxsize=64)(lambda picture: picture.load())
         self._names = map(str, count())
@@ -50,6 +58,8 @@ class Queue:
 
     def run(self, requests: Iterable[Request]) -> Iterator[QueuedRequest]:
         """Each request's job, once it has all its outputs or an error."""
+        from vllm.exceptions import VLLMError
+
         groups = ahead([self._prepare(request) for request in group] for group in by_picture(requests))
         running: dict[str, tuple[QueuedRequest, Ids]] = {}
         try:
@@ -67,9 +77,15 @@ class Queue:
                     job.outputs[ids] = output
                     if len(job.outputs) == len(job.sequences) and not job.error:
                         yield job
+        except (VLLMError, RuntimeError) as error:  # with the engine in this process, torch's own arrive
+            raise VcbError(
+                f"vLLM stopped with {type(error).__name__}: {in_one_line(error)} "
+                "Its log may say why, and the same command resumes the run."
+            ) from error
         finally:
             if running:
-                self._engine.abort_request(list(running))
+                with suppress(VLLMError):  # a dead engine refuses this too
+                    self._engine.abort_request(list(running))
 
     def forget_pictures(self) -> None:
         """Drop the pictures that are kept loaded."""
@@ -95,10 +111,17 @@ class Queue:
             return Reply(error=job.error or f"vLLM ended the request with {endings.pop()!r}.")
         if isinstance(job.request, Score):
             return scored(job.request, self.logprobs(job))
-        completion = job.outputs[job.tokenised.ids].outputs[0]
-        if completion.finish_reason == "length" and len(completion.token_ids) < job.request.max_tokens:
+        output = job.outputs[job.tokenised.ids]
+        ids = output.outputs[0].token_ids
+        if output.outputs[0].finish_reason == "length" and len(ids) < self._due(job.request, output):
             return Reply(error="The reply ran into the context's end: raise --engine-arg max_model_len=N.")
-        return self._tokeniser.generated(job.tokenised, completion.token_ids)
+        return self._tokeniser.generated(job.tokenised, ids)
+
+    def _due(self, request: Generate, output: Any) -> int:
+        """The tokens that a reply must have been allowed. Only the model's own context may shorten its thinking."""
+        wanted = request.max_tokens + self._tokeniser.thinking_tokens
+        free = self._context - len(output.prompt_token_ids) if self._context else wanted
+        return max(request.max_tokens, min(wanted, free))
 
     def _prepare(self, request: Request) -> QueuedRequest:
         try:
@@ -111,8 +134,8 @@ class Queue:
             return QueuedRequest(request, error=str(error))
         assert job.tokenised is not None
         if isinstance(request, Generate):
-            stops = self._tokeniser.stop_ids
-            job.sequences = {job.tokenised.ids: {"max_tokens": request.max_tokens, "stop_token_ids": stops}}
+            limit, stops = request.max_tokens + self._tokeniser.thinking_tokens, self._tokeniser.stop_ids
+            job.sequences = {job.tokenised.ids: {"max_tokens": limit, "stop_token_ids": stops}}
         elif self.cached:
             wanted = trie.questions(job.candidates)
             job.sequences = {
@@ -125,7 +148,7 @@ class Queue:
         return job
 
     def _submit(self, job: QueuedRequest) -> dict[str, tuple[QueuedRequest, Ids]]:
-        from vllm.exceptions import VLLMValidationError
+        from vllm.exceptions import VLLMClientError
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 
         added = {}
@@ -136,9 +159,9 @@ class Queue:
                 )
                 final = RequestOutputKind.FINAL_ONLY
                 parameters = SamplingParams(temperature=0, detokenize=False, output_kind=final, **sampling)
-                self._engine.add_request(name, prompt, parameters)
+                self._engine.add_request(name, prompt, parameters, lora_request=self._lora)
                 added[name] = (job, ids)
-        except (VLLMValidationError, ValueError) as error:
+        except (VLLMClientError, ValueError) as error:
             job.error = f"vLLM refused the request: {first_line(error)}"
         job.pictures = {}
         return added

@@ -22,18 +22,22 @@ class Room:
     size: Size
 
 
-def room_for(requests: Iterable[Request], chat: Chat, picture_tokens: Callable[[Size], int]) -> Room:
+def room_for(
+    requests: Iterable[Request],
+    chat: Chat,
+    picture_tokens: Callable[[Size], int],
+    thinking_tokens: int = 0,
+    scoring_chat: Chat | None = None,
+) -> Room:
     """An upper bound. `picture_tokens` is asked only about the largest picture of each shape."""
     text_tokens: dict[int, int] = {}
     sizes: dict[str, Size] = {}
     for request in requests:
         if isinstance(request, Generate):
-            text, reply = chat.text(request.prompt), request.max_tokens
+            text, reply = chat.text(request.prompt), request.max_tokens + thinking_tokens
         else:
-            text, reply = (
-                chat.text(request.prompt, request.start) + max(request.candidates.values(), key=len),
-                1,
-            )
+            context = (scoring_chat or chat).text(request.prompt, request.start)
+            text, reply = context + max(request.candidates.values(), key=len), 1
         pictures = request.prompt.pictures
         # No token is shorter than a byte.
         text_tokens[len(pictures)] = max(text_tokens.get(len(pictures), 0), len(text.encode()) + reply)

@@ -7,12 +7,14 @@ from contextlib import closing
 
 import pytest
 from reference_model import noise
+from tiny_models import real_template, save_adapter
 
 import vlm_conflict_bench as package
 from vlm_conflict_bench.evaluators.backends import make_engine
 from vlm_conflict_bench.evaluators.engine import EngineOptions
 from vlm_conflict_bench.evaluators.ray_engine import RayEngine
 from vlm_conflict_bench.evaluators.ray_engine.cluster import connect
+from vlm_conflict_bench.evaluators.transformers_engine import TransformersEngine
 from vlm_conflict_bench.requests import Generate, Prompt, Score
 
 
@@ -73,6 +75,19 @@ def test_a_run_on_an_existing_cluster_equals_one_process(ray, tiny, tmp_path, vc
     assert [e.value for e in spread.estimates] == pytest.approx([e.value for e in single.estimates], abs=1e-4)
     one, other = (json.loads((tmp_path / run / "run.json").read_text()) for run in ("single", "ray"))
     assert one == other
+
+
+def test_replicas_take_the_adapter_the_thinking_mode_and_template_arguments(ray, tiny, tmp_path):
+    options = EngineOptions(
+        str(save_adapter(tmp_path, tiny())),
+        chat_template=real_template("qwen3_8").replace("<|image_pad|>", "<image>"),
+        thinking="on",
+        template_args={"reasoning_effort": "low"},
+    )
+    with closing(RayEngine("transformers", options, replicas=1)) as engine:
+        assert engine.info == TransformersEngine(options).info
+        assert {"adapter", "thinking", "template_args"} <= set(engine.info.settings)
+        assert any("Thinking is on" in note for note in engine.notes)
 
 
 def test_a_replicas_error_reaches_the_user_as_one_sentence(ray, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 import vllm_setup
@@ -70,6 +71,34 @@ def test_scores_read_the_prefix_cache_and_take_no_logits_over_the_prompt(engine)
     for output in outputs:
         assert output.prompt_logprobs is None
         assert output.num_cached_tokens >= len(output.prompt_token_ids) - 32 - 8
+
+
+def test_a_dead_engine_and_a_refused_request_are_put_in_words(engine, monkeypatch):
+    from vllm.exceptions import VLLMUnprocessableEntityError, VLLMValidationError
+    from vllm.v1.engine.exceptions import EngineDeadError
+
+    inner = engine.llm.llm_engine
+    for fault in (VLLMValidationError("too long"), VLLMUnprocessableEntityError("too long")):
+        monkeypatch.setattr(inner, "add_request", Mock(side_effect=fault))
+        assert "vLLM refused the request: too long" in dict(engine.run([REPEAT]))[REPEAT].error
+    monkeypatch.setattr(inner, "add_request", Mock())
+    for method in ("step", "abort_request"):
+        monkeypatch.setattr(inner, method, Mock(side_effect=EngineDeadError()))
+    with pytest.raises(VcbError, match=r"vLLM stopped with EngineDeadError.*resumes"):
+        list(engine.run([REPEAT]))
+    monkeypatch.setattr("vllm.LLM", Mock(side_effect=VLLMValidationError("no such block size")))
+    with pytest.raises(VcbError, match=r"could not start.*no such block size"):
+        make_engine("vllm", engine.options).start(lambda: [REPEAT])
+
+
+def test_thinking_tokens_are_added_to_a_reply_that_thinks(engine, monkeypatch):
+    ((_, whole),) = engine.run([REPEAT])
+    monkeypatch.setattr(engine.tokeniser, "thinking_tokens", 9)
+    ((_, answered_at_once),) = engine.run([Generate(REPEAT.prompt, 3)])
+    assert len(engine.processor.tokenizer.tokenize(answered_at_once.text)) == 3
+    monkeypatch.setattr("vlm_conflict_bench.evaluators._replies.open_reasoning", lambda prompt: "<think>")
+    ((_, thought),) = engine.run([Generate(REPEAT.prompt, 3)])
+    assert thought.text == "<think>" + whole.text
 
 
 def test_context_and_image_limit_come_from_the_requests(engine):

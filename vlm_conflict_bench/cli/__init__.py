@@ -9,6 +9,7 @@ import typer
 from vlm_conflict_bench import __version__
 from vlm_conflict_bench._plugin_errors import naming_broken_plugins
 from vlm_conflict_bench.cli import _analysing, datasets, evaluating, leaderboard, listing, probing, results
+from vlm_conflict_bench.cli._encoding import write_any_text
 from vlm_conflict_bench.errors import VcbError
 
 app = typer.Typer(
@@ -35,6 +36,7 @@ def _root(
 
 def main() -> None:
     """Exits with 1 if trials failed or are missing, 2 on bad input, and 130 when interrupted."""
+    write_any_text()
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -42,5 +44,14 @@ def main() -> None:
         with naming_broken_plugins():
             app(prog_name="vcb")
     except (VcbError, OSError) as error:
-        print(f"vcb: {error}", file=sys.stderr)
+        print(f"vcb: {_message(error)}", file=sys.stderr)
         sys.exit(2)
+
+
+def _message(error: VcbError | OSError) -> str:
+    from vlm_conflict_bench.disk import NO_ROOM
+
+    if isinstance(error, OSError) and error.errno in NO_ROOM:
+        what = error.filename or "The output"
+        return f"{what} could not be written ({error.strerror}): make room, then repeat the command."
+    return str(error)

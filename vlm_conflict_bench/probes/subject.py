@@ -14,6 +14,7 @@ from vlm_conflict_bench.api.tasks import expand
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators import self_check
+from vlm_conflict_bench.evaluators._recorded import ANSWER_START, MISPLACED_SCORES, as_recorded
 from vlm_conflict_bench.evaluators.checkpoint import Checkpoint
 from vlm_conflict_bench.evaluators.evaluation import engine_options
 from vlm_conflict_bench.evaluators.tokens import scored
@@ -114,6 +115,11 @@ class Subject:
         notes = []
         if "quantization" in self.manifest.engine_settings:
             notes.append("The run's model was quantised by vLLM, and the probed one is not.")
+        if self.manifest.engine_settings.get("thinking") == "on":
+            notes.append(
+                "The run's replies came from thinking. The probe acts where its scores were taken: with thinking "
+                "off, or before any thought if the model has no switch."
+            )
         settings = {"revision": self.manifest.revision, "dtype": self.engine.info.dtype, **settings}
         return Sweep(slice=where, settings=settings, layers=self.layers, notes=notes)
 
@@ -184,12 +190,20 @@ class Subject:
             processor_args=manifest.processor,
             engine_args={"device": loading.device, "fast": False},
         )
+        options = as_recorded(options, manifest.engine_settings, manifest.design.protocol)
         family_of(Checkpoint(options).config.get("model_type"))
         engine = TransformersEngine(options)
+        # A probe moves states between prompts and decodes after scoring, so all are written as for a score.
+        engine.tokeniser.chat = engine.tokeniser.scoring_chat
         if engine.info.revision != manifest.revision:
             raise VcbError(f"The files of {name} are not those that the run was made with.")
         if engine.info.settings["chat_template"] != manifest.engine_settings.get("chat_template"):
             raise VcbError("The run was made with another chat template: give it with --chat-template FILE.")
+        ours, theirs = engine.info.settings, manifest.engine_settings
+        if ours.get("adapter", {}).get("revision") != theirs.get("adapter", {}).get("revision"):
+            raise VcbError("The adapter's files are not those that the run was made with.")
+        if ours.get(ANSWER_START) != theirs.get(ANSWER_START):
+            raise VcbError(MISPLACED_SCORES.format(run=self.folder.path))
         return engine
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.evaluators.transformers_engine._head import head_of
 from vlm_conflict_bench.evaluators.transformers_engine.attention import Replies, run_decoder
 from vlm_conflict_bench.evaluators.transformers_engine.embedding import Embedder
 from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job, Outcome
@@ -44,7 +45,7 @@ class Sweeper:
     """A pass takes about `tokens` tokens over all its variants, and half as many whenever memory runs out."""
 
     def __init__(self, model: Any, stop_ids: Sequence[int], tokens: int) -> None:
-        self._decoder, self._head = model.get_decoder(), model.get_output_embeddings()
+        self._decoder, self._head = model.get_decoder(), head_of(model)
         self._embed_tokens, self._device = model.get_input_embeddings(), model.device
         self._layers, self._mlps = parts_of(model)
         self._stop_ids, self.tokens = set(stop_ids), tokens

@@ -1,0 +1,53 @@
+"""Running a model again as a stored run ran it, and refusing where that would mix two kinds of score."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.evaluators._model_files import ADAPTER_CONFIG
+from vlm_conflict_bench.evaluators.engine import EngineInfo, EngineOptions
+from vlm_conflict_bench.runs.folder import RunFolder
+
+ANSWER_START = "answer_start"
+"""A setting of the models whose answer does not begin as in a finished turn, where the first release scored it."""
+MISPLACED_SCORES = (
+    "The scores in {run} were taken by an earlier release at a place where this model does not begin its answer, "
+    "so they are wrong and cannot be mixed with new ones: run the model again with another --out."
+)
+
+
+def as_recorded(options: EngineOptions, settings: Mapping[str, Any], protocol: int) -> EngineOptions:
+    """`options` with the thinking mode, template arguments and adapter of a run's `engine_settings`.
+
+    An adapter that `options` has already, by name or in the model's folder, is kept, as it may have moved.
+    """
+    adapter = options.adapter
+    used = settings.get("adapter")
+    if used and adapter is None and not Path(options.model, ADAPTER_CONFIG).is_file():
+        local = used["revision"].startswith("files:")
+        if local and not Path(used["name"]).is_dir():
+            raise VcbError(f"The run's adapter was the folder {used['name']}, which is not here.")
+        adapter = used["name"] if local else f"{used['name']}@{used['revision']}"
+    return replace(
+        options,
+        thinking=settings.get("thinking", "as-template" if protocol == 1 else None),
+        template_args=settings.get("template_args", {}),
+        adapter=adapter,
+    )
+
+
+def check_answer_start(folder: RunFolder, info: EngineInfo) -> None:
+    """Refuse to resume a run whose scores were taken at the wrong place. The caller holds the folder's lock."""
+    stored = folder.manifest()
+    same_template = stored.engine_settings.get("chat_template") == info.settings.get("chat_template")
+    if not same_template or ANSWER_START not in info.settings or ANSWER_START in stored.engine_settings:
+        return
+    if stored.design.protocol != 1:
+        return  # another thinking mode, which the comparison of settings will name
+    log = folder.log(stored)
+    if any(record.candidates for task in stored.datasets for record in log.records(task)):
+        raise VcbError(MISPLACED_SCORES.format(run=folder.path))
+    stored.engine_settings[ANSWER_START] = info.settings[ANSWER_START]
+    folder.write_manifest(stored)

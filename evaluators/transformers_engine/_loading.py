@@ -1,0 +1,86 @@
+"""Loading a checkpoint and its adapter, so that no weight is left random and none is left out."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import transformers
+from safetensors import SafetensorError
+
+from vlm_conflict_bench.errors import VcbError, first_line
+from vlm_conflict_bench.evaluators._adapter import Adapter
+from vlm_conflict_bench.evaluators.checkpoint import Checkpoint
+
+_FAULTS = (OSError, ValueError, ImportError, RuntimeError, SafetensorError)
+
+
+def loader_for(checkpoint: Checkpoint, text_only: bool) -> Any:
+    """The class that loads the model."""
+    try:
+        config = transformers.AutoConfig.from_pretrained(
+            checkpoint.folder, trust_remote_code=checkpoint.trusted
+        )
+    except (OSError, ValueError, ImportError) as error:
+        raise VcbError(f"transformers cannot read {checkpoint.name}: {first_line(error)}") from error
+    remote = checkpoint.trusted and "AutoModelForImageTextToText" in checkpoint.config.get("auto_map", {})
+    if remote or type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return transformers.AutoModelForImageTextToText
+    if text_only:
+        return transformers.AutoModelForCausalLM
+    raise VcbError(f"transformers has no image-text-to-text model for {checkpoint.name}: try --backend vllm.")
+
+
+def load_model(loader: Any, checkpoint: Checkpoint, dtype: str, device: str) -> Any:
+    """The model, ready to run."""
+    try:
+        with _base_alone(checkpoint) as name:
+            model, report = loader.from_pretrained(
+                name, dtype=dtype, device_map=device, output_loading_info=True, **checkpoint.loading
+            )
+    except _FAULTS as error:
+        raise VcbError(f"{checkpoint.name} cannot be loaded: {first_line(error)}") from error
+    if missing := sorted(report["missing_keys"]):
+        raise VcbError(
+            f"{checkpoint.name} lacks {len(missing)} weights, such as {missing[0]}, which would be random."
+        )
+    if checkpoint.adapter:
+        _add_adapter(model, checkpoint.adapter, checkpoint.name)
+    return model.eval()
+
+
+@contextmanager
+def _base_alone(checkpoint: Checkpoint) -> Iterator[str]:
+    """A name to load it by. transformers would add an adapter that it finds there, and report on that alone."""
+    if not checkpoint.has_adapter:
+        yield checkpoint.name
+        return
+    with TemporaryDirectory() as folder:
+        for path in checkpoint.folder.resolve().iterdir():
+            if not path.name.startswith("adapter_"):
+                Path(folder, path.name).symlink_to(path)
+        yield folder
+
+
+def _add_adapter(model: Any, adapter: Adapter, base: str) -> None:
+    """It is left unmerged, as merging would round much of a small update away in half precision."""
+    misfit = f"The adapter {adapter.name} does not fit {base}"
+    # PEFT saves DoRA's magnitudes under a shortened name, which transformers does not restore.
+    weights = {
+        f"{name}.weight" if name.endswith("lora_magnitude_vector") else name: tensor
+        for name, tensor in adapter.weights().items()
+    }
+    try:
+        report = model.load_adapter(
+            str(adapter.folder), adapter_state_dict=weights, ignore_mismatched_sizes=True
+        )
+    except (*_FAULTS, TypeError) as error:
+        raise VcbError(f"{misfit}: {first_line(error)}") from error
+    for names, fault in (
+        (report.unexpected_keys, "match no module"),
+        ([name for name, *_ in report.mismatched_keys], "have another shape"),
+        (report.missing_keys, "are missing"),
+    ):
+        if names:
+            raise VcbError(f"{misfit}: {len(names)} of its weights {fault}, such as {min(names)}.")
