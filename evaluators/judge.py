@@ -1,7 +1,7 @@
 """A language model that labels replies about facts, on any engine."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,11 @@ from typing import Any
 from vlm_conflict_bench.api import Case
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators import judge_prompt
+from vlm_conflict_bench.evaluators._failures import Failures
 from vlm_conflict_bench.evaluators.backends import make_engine
 from vlm_conflict_bench.evaluators.engine import Engine, EngineOptions
-from vlm_conflict_bench.progress import Bars, say
+from vlm_conflict_bench.evaluators.recording import server_facts
+from vlm_conflict_bench.progress import Bars
 from vlm_conflict_bench.requests import Reply, Request
 from vlm_conflict_bench.runs.folder import RunFolder
 from vlm_conflict_bench.runs.verdicts import Judge, Verdicts, judged_datasets, judged_items
@@ -51,7 +53,7 @@ def judge_run(run: Path, options: JudgeOptions) -> None:
     if items is None:
         raise VcbError(f"A judge labels the replies of {judged_datasets()}, and {run} has no such task.")
     with closing(_engine(options)) as engine:
-        info = engine.info
+        info, server = engine.info, server_facts(engine)
         judge = Judge(
             model=info.model,
             revision=info.revision,
@@ -60,9 +62,13 @@ def judge_run(run: Path, options: JudgeOptions) -> None:
             settings=dict(info.settings),
             prompt_version=judge_prompt.PROMPT_VERSION,
             everything=options.everything,
+            named_model=server.model if server else None,
         )
-        verdicts = Verdicts.of_judge(folder.path, judge)
-        failed: dict[Case, str] = {}
+        if earlier := _earlier_judge(folder.path):
+            judge = judge.after(earlier)
+        if server is not None:
+            server.model = judge.named_model
+        verdicts, failures = Verdicts.of_judge(folder.path, judge), Failures("verdicts")
 
         def open_cases(stage: str | None = None) -> list[Case]:
             due = (case for _, case in verdicts.due(items) if stage in (None, case.stage))
@@ -77,13 +83,30 @@ def judge_run(run: Path, options: JudgeOptions) -> None:
                 if batch := open_cases(stage):
                     advance = bars.add(f"judging {stage}", len(batch))
                     for case, replies in _answered(engine, batch):
-                        if error := next((reply.error for reply in replies if reply.error), None):
-                            failed[case] = error
+                        if error := _error(case, replies, verdicts):
+                            failures.add(error)
                         else:
                             verdicts.add(case, judge_prompt.verdict(case, replies))
                         advance(1)
-        if failed:
-            say(f"The judge failed on {len(failed)} replies, first with: {next(iter(failed.values()))}")
+        failures.tell()
+
+
+def _earlier_judge(run: Path) -> Judge | None:
+    """None also if `judge.json` is damaged, which judging again mends."""
+    with suppress(VcbError):
+        if verdicts := Verdicts.of_run(run):
+            return verdicts.judge
+    return None
+
+
+def _error(case: Case, replies: Sequence[Reply], verdicts: Verdicts) -> str | None:
+    """Why the case stays pending. A judge that answers nothing in a second command too is unsure."""
+    failed = [reply for reply in replies if reply.error]
+    if failed and all(reply.stayed_empty for reply in failed):
+        if case in verdicts.stayed_empty:
+            return None
+        verdicts.add_empty(case)
+    return failed[0].error if failed else None
 
 
 def _engine(options: JudgeOptions) -> Engine:

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 from vlm_conflict_bench.api import Case, Verdict
 from vlm_conflict_bench.attribution import FactLabel
-from vlm_conflict_bench.attribution.choices import LETTERS
+from vlm_conflict_bench.attribution.choices import LETTERS, chosen_option
+from vlm_conflict_bench.attribution.replies import short_answer
 from vlm_conflict_bench.requests import Generate, Prompt, Reply, Request, Score
 
 PROMPT_VERSION = 1
@@ -80,7 +81,9 @@ def _orders(case: Case) -> list[tuple[FactLabel, ...]]:
 def _letter(reply: Reply) -> str:
     if reply.candidates:
         return max(reply.candidates, key=lambda letter: reply.candidates[letter].logprob)
-    return (reply.text or "").strip(" \n.\"'")
+    # Where a server ignores the schema, the letter comes in the judge's own words.
+    answer = short_answer(reply.text or "", reply.finish_reason == "length")
+    return chosen_option(answer or "", LETTERS)
 
 
 def _inert(text: str) -> str:

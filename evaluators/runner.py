@@ -1,6 +1,6 @@
 """Takes a task's trials through an engine, and makes a record of each as its replies come."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -52,6 +52,7 @@ def run_task(
     done: Mapping[ItemId, Mapping[str, Record]],
     advance: Callable[[int], None] = lambda trials: None,
     rule_out: Callable[[int], None] | None = None,
+    stayed_empty: Container[tuple[str, ItemId, str]] = (),
 ) -> Iterator[Record]:
     """The records of the trials that are not `done`.
 
@@ -61,6 +62,8 @@ def run_task(
         done: Earlier records, by item and condition.
         advance: Told of each trial that is answered.
         rule_out: Told of the possible trials that an earlier stage has ruled out. By default `advance` is.
+        stayed_empty: The task, item and condition of the trials to which the model answered nothing in an earlier
+            command. If it does so again, that is their outcome.
     """
     staged = plan.benchmark.stages > 1
     size = engine.pictures_at_hand if staged else max(len(plan.rows), 1)
@@ -75,7 +78,7 @@ def run_task(
                 for trial in plan.benchmark.trials(row, stage, tuple(earlier.get(row.item_id, ())))
                 if condition_key(trial.condition) not in done.get(row.item_id, {})
             )
-            for record in _answered(plan, engine, trials):
+            for record in _answered(plan, engine, trials, stayed_empty):
                 if staged:
                     earlier[record.item_id].append(record)
                 yield record
@@ -97,7 +100,9 @@ def _ruled_out(benchmark: Benchmark[Any], row: Row, finished: int, records: Sequ
     return count
 
 
-def _answered(plan: TaskPlan, engine: Engine, trials: Iterable[Trial]) -> Iterator[Record]:
+def _answered(
+    plan: TaskPlan, engine: Engine, trials: Iterable[Trial], stayed_empty: Container[tuple[str, ItemId, str]]
+) -> Iterator[Record]:
     waiting: dict[Request, _Open] = {}
     unasked: list[Trial] = []  # those that only score, on an engine that cannot
 
@@ -111,19 +116,33 @@ def _answered(plan: TaskPlan, engine: Engine, trials: Iterable[Trial]) -> Iterat
 
     for request, reply in engine.run(requests()):
         entry = waiting.pop(request)
-        entry.replies.append(reply)
+        key = (plan.task, entry.trial.item_id, condition_key(entry.trial.condition))
+        if reply.stayed_empty and key in stayed_empty:
+            entry.replies.append(Reply("", "empty", reasoning=reply.reasoning))
+        else:
+            entry.replies.append(reply)
         if len(entry.replies) == entry.due:
             yield _record(plan.task, entry.trial, entry.replies)
     yield from (_record(plan.task, trial, []) for trial in unasked)
 
 
 def _record(task: str, trial: Trial, replies: Sequence[Reply]) -> Record:
+    """One failed request makes the trial an error, and one refused request makes it refused, in whatever order."""
     fields: dict[str, Any] = {"condition": dict(trial.condition), "expected": dict(trial.expected)}
-    if errors := [reply.error for reply in replies if reply.error is not None]:
-        return Record(task=task, item_id=trial.item_id, error=errors[0], **fields)
+    if failed := [reply for reply in replies if reply.error is not None]:
+        stayed_empty = any(reply.stayed_empty for reply in failed)
+        return Record(
+            task=task, item_id=trial.item_id, error=failed[0].error, stayed_empty=stayed_empty, **fields
+        )
     for reply in replies:
         if reply.text is None:
             fields["candidates"] = dict(reply.candidates)
         else:
-            fields |= {"response": reply.text, "finish_reason": reply.finish_reason}
+            fields |= {
+                "response": reply.text,
+                "finish_reason": reply.finish_reason,
+                "reasoning": reply.reasoning,
+            }
+    if refusals := [reply.refusal or "" for reply in replies if reply.finish_reason == "refused"]:
+        fields |= {"response": "", "finish_reason": "refused", "refusal": min(refusals)}
     return Record(task=task, item_id=trial.item_id, **fields)

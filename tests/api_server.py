@@ -24,6 +24,20 @@ def refusal(message, status=400, **fields):
     return status, {"error": {"message": message, **fields}}
 
 
+def within_200(message, beside=None, **fields):
+    """An error as OpenRouter and LiteLLM give it, alone or beside a completion."""
+    return 200, (beside[1] if beside else {}) | {"error": {"message": message, **fields}}
+
+
+def with_fields(outcome, **fields):
+    return outcome[0], outcome[1] | fields
+
+
+def is_trial(body):
+    """Whether this is a benchmark's request, and not one with which the engine tries the server."""
+    return "Say OK" not in str(body)
+
+
 def contents(body):
     """A request's texts and decoded pictures, in order."""
     for message in body["messages"]:
@@ -45,13 +59,17 @@ def answer(body):
 
 
 class ApiServer(ThreadingHTTPServer):
-    """`behaviour(body)` may give a status and a reply, or "drop"; otherwise the usual answer is given."""
+    """`behaviour(body)` may give a status and a reply, "drop" or "drip"; otherwise the usual answer is given.
+
+    `listing` is the outcome of /models, and `named` has the fields with which each completion names its model.
+    """
 
     request_queue_size = 128
 
     def __init__(self, behaviour=lambda body: None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.behaviour, self.calls, self.retry_after = behaviour, [], "0.01"
+        self.listing, self.named = (200, {"data": [{"id": "model", "owned_by": "tests"}]}), {}
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -59,18 +77,31 @@ class ApiServer(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
+    def respond(self, path, body):
+        outcome = self.behaviour(body) or answer(body)
+        is_completion = outcome[0] == 200 and isinstance(outcome[1], dict)
+        return (200, self.named | outcome[1]) if is_completion else outcome
+
     def handle_error(self, *_):
         """A client that has given up is no fault here."""
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self._send(*(self._key_fault() or (200, {"data": [{"id": "model", "owned_by": "tests"}]})))
+        self._give(self._key_fault() or self.server.listing)
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.calls.append((time.monotonic(), body))
-        outcome = self._key_fault() or self.server.behaviour(body) or answer(body)
+        self._give(self._key_fault() or self.server.respond(self.path, body))
+
+    def _give(self, outcome):
+        if outcome == "drip":  # each read succeeds, and the reply never ends
+            self.send_response(200)
+            self.end_headers()
+            while True:
+                self.wfile.write(b" ")
+                time.sleep(0.05)
         if outcome != "drop":
             self._send(*outcome)
 

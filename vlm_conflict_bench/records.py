@@ -26,6 +26,7 @@ class Record(BaseModel):
         expected: What the reply is judged against, so that scoring needs no dataset.
         reasoning: Reasoning that a server sent apart from the reply. It is never read as the answer.
         refusal: The server's words, if it filtered or refused the prompt.
+        stayed_empty: With an `error`: the reply was empty each time, while the server answered another request.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -40,6 +41,7 @@ class Record(BaseModel):
     expected: dict[str, Any] = {}
     reasoning: str | None = Field(default=None, exclude_if=lambda text: text is None)
     refusal: str | None = Field(default=None, exclude_if=lambda text: text is None)
+    stayed_empty: bool = Field(default=False, exclude_if=lambda empty: not empty)
 
     @property
     def variant(self) -> str:

@@ -12,6 +12,8 @@ FinishReason = Literal["stop", "length", "refused", "empty"]
 
 The last two are final outcomes that hold no answer. A fault that may pass is an `error` instead.
 """
+LOGPROB_FLOOR = -9999.0
+"""JSON has no minus infinity, so servers send this in its place. It is a fault, never a score."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ class Reply:
         text: The generated reply, with any reasoning that the model wrote into it and that reasoning's markers.
         reasoning: Reasoning that a server sent in a field of its own.
         refusal: The server's words, if the `finish_reason` is "refused".
+        stayed_empty: With an `error`: the reply was empty each time, while the server answered another request. If
+            a later command finds the same, the trial is recorded as "empty".
     """
 
     text: str | None = None
@@ -88,3 +92,4 @@ class Reply:
     error: str | None = None
     reasoning: str | None = None
     refusal: str | None = None
+    stayed_empty: bool = False

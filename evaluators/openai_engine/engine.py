@@ -4,17 +4,25 @@ import asyncio
 import threading
 from collections.abc import Coroutine, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import replace
 from itertools import islice
 from typing import Any, TypeVar
 
+from vlm_conflict_bench._secrets import shown_settings
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators import self_check
+from vlm_conflict_bench.evaluators._thinking import Mode
 from vlm_conflict_bench.evaluators.chat import SYSTEM_NOTE
 from vlm_conflict_bench.evaluators.engine import Engine, EngineInfo, EngineOptions, Workload
+from vlm_conflict_bench.evaluators.openai_engine import _software
+from vlm_conflict_bench.evaluators.openai_engine._served_template import (
+    ServedTemplate,
+    Shower,
+    llama_cpp_shower,
+    refuse_template_options,
+)
 from vlm_conflict_bench.evaluators.openai_engine.generation import Generator
 from vlm_conflict_bench.evaluators.openai_engine.server import CallError, Server, ServerArguments
-from vlm_conflict_bench.evaluators.openai_engine.vllm_server import GREEDY, VllmServer
+from vlm_conflict_bench.evaluators.openai_engine.vllm_server import VllmServer
 from vlm_conflict_bench.evaluators.tokens import scored
 from vlm_conflict_bench.requests import Generate, Reply, Request
 
@@ -24,14 +32,33 @@ _REASONING_NOTE = (
     "Reasoning used up the token limit of some replies, which were asked again with more: "
     "--extra-tokens N saves the first attempt."
 )
+_ONLY_REPLIES = "so only the metrics of generated answers are given."
+_NO_PLACE_NOTE = (
+    f"The server cannot score candidates where this model begins its answer, {_ONLY_REPLIES} "
+    "With --backend vllm they are scored."
+)
+_WRONG_PLACE_NOTE = (
+    "This run scores candidates after a finished turn's header, which is not where this model begins its answer. "
+    "Do not use those scores: start a new run with another --out."
+)
 
 
 class OpenAIEngine(Engine):
-    """Generation from any chat completions endpoint, and candidate scores from `vllm serve`."""
+    """Generation from any chat completions endpoint, and candidate scores from `vllm serve`.
 
+    Attributes:
+        server_facts: What the server's replies say of it, for the run to record.
+    """
+
+    honours = frozenset({"thinking", "template_args"})
     pictures_at_hand = 64
 
     def __init__(self, options: EngineOptions) -> None:
+        if options.adapter:
+            raise VcbError(
+                "A server cannot be given --adapter: serve the adapter, as with `vllm serve BASE --enable-lora "
+                "--lora-modules NAME=FOLDER`, and give its name as --model."
+            )
         super().__init__(options)
         given = {
             "--revision": options.revision,
@@ -41,14 +68,20 @@ class OpenAIEngine(Engine):
         if flags := [flag for flag, value in given.items() if value]:
             raise VcbError(f"{flags[0]} is the server's to choose: leave it out with the openai backend.")
         self._arguments = options.parse_engine_args(ServerArguments)
-        self._server = Server(options.base_url, self._arguments, self.usage)
+        _software.check_fields(self._arguments.body, options.template_args)
+        self._server = Server(options.base_url, self._arguments, self.usage, options.model)
+        self.server_facts = self._server.facts
         self._generate = Generator(self._server, {"model": options.model, **self._arguments.body})
         self._vllm: VllmServer | None = None
         # A loop in a thread of its own works inside a notebook's too, and never holds up Ctrl-C.
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="vcb-openai", daemon=True).start()
         try:
-            self.info = self._submit(self._meet()).result()
+            self._watch = self._submit(self._server.health.watch())
+            self.info = self._meet()
+        except CallError as error:
+            self.close()
+            raise VcbError(f"{self._server.url} does not answer: {error}") from None
         except BaseException:
             self.close()
             raise
@@ -63,7 +96,7 @@ class OpenAIEngine(Engine):
         if self._vllm is None or not self.info.can_score:
             return
         try:
-            gap = self._submit(self._vllm.compare(self.options.text_only)).result()
+            gap = self._wait(self._vllm.compare(self.options.text_only))
         except CallError as error:
             raise VcbError(f"{self._server.url} does not score candidates: {error}") from None
         self._vllm.cached = gap <= max(self_check.TOLERANCE.values())  # the server does not tell its dtype
@@ -96,82 +129,120 @@ class OpenAIEngine(Engine):
             await self._server.close()
 
         if self._loop.is_running():
-            self._submit(finish()).result()
+            self._wait(finish())
             self._loop.call_soon_threadsafe(self._loop.stop)
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        return self._submit(work).result()
+
     async def _answer(self, request: Request) -> Reply:
         try:
+            reply = await self._reply(request)
+        except CallError as error:
+            self._server.health.request_ended(error)
+            return Reply(error=str(error))
+        self._server.health.request_ended(None)
+        return reply
+
+    async def _reply(self, request: Request) -> Reply:
+        try:
             if isinstance(request, Generate):
-                reply = await self._generate(request)
-                opened = (
-                    self._vllm is not None and self._vllm.opens_reasoning and reply.finish_reason == "length"
-                )
-                # Thinking that the template opened and the limit cut short would otherwise read as an answer.
-                return (
-                    replace(reply, text=f"<think>{reply.text}")
-                    if opened and "</think>" not in (reply.text or "")
-                    else reply
-                )
+                return await self._generate(request)
             if self._vllm is None or not self.info.can_score:
                 return Reply(error="This server cannot score candidates.")
             return scored(request, await self._vllm.logprobs(request))
         except CallError as error:
-            return Reply(error=str(error))
+            return await self._generate.refusal(error)
 
-    async def _meet(self) -> EngineInfo:
-        options, generate = self.options, self._generate
-        card = await self._model_card()
-        if card.get("owned_by") == "vllm":
-            generate.body = GREEDY | generate.body
-            generate.body |= (
-                {"mm_processor_kwargs": dict(options.processor_args)} if options.processor_args else {}
-            )
-            self._vllm = VllmServer(generate)
-        elif options.processor_args:
-            raise VcbError("Only a vLLM server takes --processor-arg: leave it out.")
-        await generate.learn_dialect(options.text_only)
-        if self._vllm is not None:
-            try:
-                await self._vllm.learn_template(options.text_only)
-            except CallError as error:
-                if not error.refused:
-                    raise VcbError(f"{self._server.url} does not answer: {error}") from None
-                self._vllm = None  # a gateway that passes on only the OpenAI protocol
-        can_score = self._vllm is not None and self._vllm.can_score
-        if not can_score:
-            self.notes.append(
-                "The server cannot score candidates, so only the metrics of generated answers are given."
-            )
+    def _meet(self) -> EngineInfo:
+        options, generate, facts = self.options, self._generate, self.server_facts
+        software, card = self._identify()
+        generate.body = _software.FIELDS.get(software, {}) | generate.body
+        if options.processor_args:
+            if software != "vllm":
+                raise VcbError("Only a vLLM server takes --processor-arg: leave it out.")
+            generate.body["mm_processor_kwargs"] = dict(options.processor_args)
+        self._wait(generate.learn_dialect(options.text_only))
+        facts.software = facts.software or software
+        if software is None:
+            refuse_template_options(options)
+            mode = Mode()
+        else:
+            mode = self._set_mode(self._shower(software), card)
+        can_score = self._prepare_scoring(mode)
         if not generate.greedy:
             self.notes.append(
                 "The model takes no temperature, so its replies are sampled and vary between runs."
             )
+        if facts.software == "ollama":
+            self.notes.append(_software.OLLAMA_NOTE)
         settings = {
             "base_url": self._server.url,
             "served_model": card.get("root"),
             "system_turn": generate.system_turn,
             "token_limit_field": generate.limit_field,
             **self._arguments.model_dump(include={"reasoning_tokens", "detail", "body"}),
+            **mode.settings,
         }
         temperature = self._arguments.body.get("temperature", 0 if generate.greedy else None)
-        return EngineInfo("openai", options.model, None, None, can_score, settings, ("openai",), temperature)
+        return EngineInfo(
+            "openai", options.model, None, None, can_score, shown_settings(settings), ("openai",), temperature
+        )
 
-    async def _model_card(self) -> dict[str, Any]:
-        """The server's entry for the model; empty if it lists none, which many do not."""
+    def _identify(self) -> tuple[str | None, dict[str, Any]]:
+        listed = self._wait(_software.listed_models(self._server))
+        if listed is None:  # a server that is still starting has its list by the time that it answers
+            self._wait(self._generate.learn_dialect(self.options.text_only))
+            listed = self._wait(_software.listed_models(self._server))
+        return _software.identify(self._server.url, listed or [], self.options.model)
+
+    def _shower(self, software: str) -> Shower | None:
+        """The server's way to show a prompt. A gateway that passes on only the OpenAI protocol has none."""
         try:
-            listed = (await self._server.call("/models", retries=min(5, self._arguments.retries))).get(
-                "data"
-            ) or []
+            if software == "vllm":
+                vllm = VllmServer(self._generate)
+                vllm.variables = self._generate.body.get("chat_template_kwargs") or {}
+                self._wait(vllm.learn_template(self.options.text_only))
+                self._vllm = vllm
+                return vllm.show
+            if software == "llama.cpp":
+                show = llama_cpp_shower(self._generate)
+                self._wait(show({}))
+                return show
         except CallError as error:
             if not error.refused:
-                raise VcbError(
-                    f"{self._server.url} cannot be reached ({error}): check --base-url and the network."
-                ) from None
-            return {}
-        cards = {card.get("id"): card for card in listed}
-        if self.options.model not in cards and any(card.get("owned_by") == "vllm" for card in listed):
-            raise VcbError(f"{self._server.url} serves {', '.join(cards)}, not {self.options.model}.")
-        return dict(cards.get(self.options.model, {}))
+                raise
+        return None
+
+    def _set_mode(self, show: Shower | None, card: dict[str, Any]) -> Mode:
+        generate, arguments = self._generate, self._arguments
+        budget = arguments.reasoning_tokens
+        if "reasoning_tokens" not in arguments.model_fields_set and isinstance(
+            card.get("max_model_len"), int
+        ):
+            budget = min(budget, card["max_model_len"] // 2)  # a limit beyond the context is refused
+        template = ServedTemplate(generate, show, self._wait)
+        mode = template.mode(self.options, budget)
+        if mode.replying:
+            generate.body["chat_template_kwargs"] = dict(mode.replying)
+        generate.thinking_tokens, generate.opened = mode.thinking_tokens, template.opened(mode)
+        if generate.opened:  # to see whether the server takes the reasoning out of the text
+            self._wait(generate.learn_dialect(self.options.text_only))
+        self.notes += mode.notes
+        return mode
+
+    def _prepare_scoring(self, mode: Mode) -> bool:
+        """Whether candidates can be scored. A run of the first release goes on scoring them where it began to."""
+        vllm, released = self._vllm, self.options.thinking == "as-template"
+        if vllm is not None:
+            vllm.variables = mode.scoring
+            self._wait(vllm.find_answer_start(mend=not released))
+        if vllm is None or not vllm.can_score:
+            self.notes.append(f"The server cannot score candidates, {_ONLY_REPLIES}")
+            return False
+        if not vllm.begins_as_replies:
+            self.notes.append(_WRONG_PLACE_NOTE if released else _NO_PLACE_NOTE)
+        return vllm.begins_as_replies or released

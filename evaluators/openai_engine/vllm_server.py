@@ -2,26 +2,31 @@
 
 import asyncio
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
+from vlm_conflict_bench.attribution.replies import open_reasoning
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators import self_check, trie
-from vlm_conflict_bench.evaluators.chat import Message, opens_reasoning, shared_prefix
+from vlm_conflict_bench.evaluators.chat import Message, shared_prefix
 from vlm_conflict_bench.evaluators.openai_engine.generation import Generator, blank
 from vlm_conflict_bench.evaluators.openai_engine.server import CallError
 from vlm_conflict_bench.evaluators.tokens import Ids
-from vlm_conflict_bench.requests import Prompt, Score
+from vlm_conflict_bench.requests import LOGPROB_FLOOR, Prompt, Score
 
 Logprobs = dict[str, list[float]]
+_T = TypeVar("_T")
 
 GREEDY = {"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
 """The server takes any of these that a request leaves out from the checkpoint's own defaults."""
 
 _CONTINUE = {"add_generation_prompt": False, "continue_final_message": True}
+_QUESTION, _ANSWER = Prompt(("?",)), "@@one@@"
 _ANCHOR = 2
 """So many tokens before a candidate's must be the same in the server's prompt as in ours."""
 
@@ -35,7 +40,8 @@ class VllmServer:
 
     Attributes:
         keeps_order: Whether a picture stays where it is in the user turn.
-        opens_reasoning: Whether the template ends the prompt in `<think>`.
+        variables: Those of the template when candidates are scored.
+        begins_as_replies: Whether candidates stand where the model would begin its own answer.
         cached: Whether scores are asked a token at a time, which reads the prefix cache.
     """
 
@@ -45,8 +51,9 @@ class VllmServer:
         self._text = lru_cache(maxsize=8192)(lambda ids: asyncio.create_task(self._detokenise(ids)))
         self._head = ""
         self._retokenised: set[str] = set()
-        self.keeps_order = self.cached = True
-        self.opens_reasoning = False
+        self._opening: list[str] = []
+        self.variables: Mapping[str, Any] = {}
+        self.keeps_order = self.cached = self.begins_as_replies = True
 
     async def learn_template(self, text_only: bool) -> None:
         """See what the server's chat template does to a prompt. Raises `CallError` if it will not show."""
@@ -55,14 +62,37 @@ class VllmServer:
             self.keeps_order = bool(text.partition("@@one@@")[2].partition("@@two@@")[0].strip())
         if self._generator.system_turn:
             self._generator.system_turn = "@@one@@" in await self._rendered(Prompt(("?",), system="@@one@@"))
-        self.opens_reasoning = opens_reasoning(await self._rendered(Prompt(("?",))))
-        self._head = (await self._rendered(Prompt(("?",)), "@@one@@")).partition("@@one@@")[0]
+        self._head = await self._before_answer()
         self._server.names_pictures = True
+
+    async def show(self, variables: Mapping[str, Any]) -> str:
+        """A prompt up to where the model begins, as the template writes it with these variables."""
+        return await self._rendered(_QUESTION, variables=variables)
+
+    async def find_answer_start(self, mend: bool) -> None:
+        """See whether a finished turn begins as the model's own would. With `mend`, try to write what it lacks.
+
+        Gemma 4's prompt ends in an empty thought channel, which its template also strips from a turn's text. It does
+        so part by part, so the channel gets through when its markers are spread over several parts.
+        """
+        prompt, head = await self.show(self.variables), await self._before_answer()
+        self._head, self.begins_as_replies = head, head.startswith(prompt.rstrip(" "))
+        if self.begins_as_replies or not mend or not prompt.startswith(head):
+            return
+        lacking = prompt.removeprefix(head)
+        for self._opening in ([lacking], re.split(r"(?<=<)", lacking)):
+            if await self._before_answer() == prompt:
+                self._head, self.begins_as_replies = prompt, True
+                return
+        self._opening = []
+
+    async def _before_answer(self) -> str:
+        return (await self._rendered(_QUESTION, _ANSWER)).partition(_ANSWER)[0]
 
     @property
     def can_score(self) -> bool:
-        """Not if the answer would stand inside `<think>`."""
-        return not opens_reasoning(self._head)
+        """Not if the answer would stand inside the reasoning."""
+        return not open_reasoning(self._head)
 
     async def compare(self, text_only: bool) -> float:
         """How far the cached scores are from uncached `prompt_logprobs`; infinite if the server has none."""
@@ -117,16 +147,17 @@ class VllmServer:
                 self._text.cache_clear()
                 raise
             options = {"logprobs": True, "logprob_token_ids": tokens, "return_tokens_as_token_ids": True}
-            answer = await self._complete(request.prompt, start, options, pixels)
-            if not _ends_with(answer["prompt_token_ids"], prefix[first:]):
-                raise _RetokenisedError(start)
-            found = {
-                t["token"]: t["logprob"]
-                for t in answer["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
-            }
-            if any(f"token_id:{token}" not in found for token in tokens):
-                raise CallError("The server does not take logprob_token_ids.")
-            return {token: found[f"token_id:{token}"] for token in tokens}
+
+            def read(answer: dict[str, Any]) -> dict[int, float]:
+                if not _ends_with(answer["prompt_token_ids"], prefix[first:]):
+                    raise _RetokenisedError(start)
+                top = answer["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
+                found = {each["token"]: each["logprob"] for each in top}
+                if any(f"token_id:{token}" not in found for token in tokens):
+                    raise CallError("The server does not take logprob_token_ids.", 400)
+                return {token: _checked(found[f"token_id:{token}"]) for token in tokens}
+
+            return await self._complete(request.prompt, start, options, read, pixels)
 
         # The first goes alone, so that the others find the prompt and its pictures in the caches.
         root, *others = (wanted := trie.questions(sequences)).items()
@@ -137,58 +168,81 @@ class VllmServer:
         return trie.token_logprobs(sequences, dict(zip(wanted, answers, strict=True)))
 
     async def _whole(self, request: Score, sequences: trie.Sequences) -> Logprobs:
-        logprobs = {}
-        # One at a time: each takes logits over the whole prompt, for which vLLM reserves no memory.
-        for name, (ids, scored) in sequences.items():
-            answer = await self._complete(
-                request.prompt, request.start + request.candidates[name], {"prompt_logprobs": 0}
+        async def ask(candidate: str, ids: Ids, scored: int) -> list[float]:
+            def read(answer: dict[str, Any]) -> list[float]:
+                if not _ends_with(answer["prompt_token_ids"], ids[-scored - _ANCHOR :]):
+                    raise CallError(f"The server's template changes the answer {candidate!r}.", 400)
+                given = answer["prompt_logprobs"]
+                return [_checked(given[i][str(ids[i])]["logprob"]) for i in range(-scored, 0)]
+
+            return await self._complete(
+                request.prompt, request.start + candidate, {"prompt_logprobs": 0}, read
             )
-            if not _ends_with(answer["prompt_token_ids"], ids[-scored - _ANCHOR :]):
-                raise CallError(f"The server's template changes the answer {request.candidates[name]!r}.")
-            logprobs[name] = [answer["prompt_logprobs"][i][str(ids[i])]["logprob"] for i in range(-scored, 0)]
-        return logprobs
+
+        # One at a time: each takes logits over the whole prompt, for which vLLM reserves no memory.
+        return {name: await ask(request.candidates[name], *sequence) for name, sequence in sequences.items()}
 
     async def _complete(
-        self, prompt: Prompt, start: str, options: dict[str, Any], pixels: bool = True
-    ) -> dict[str, Any]:
-        body = await self._conversation(self._generator.fitted(prompt), start, pixels)
+        self,
+        prompt: Prompt,
+        start: str,
+        options: dict[str, Any],
+        read: Callable[[dict[str, Any]], _T],
+        pixels: bool = True,
+    ) -> _T:
+        """What `read` finds in the server's reply. One that lacks it is asked again."""
+        body = await self._conversation(self._generator.fitted(prompt), start, self.variables, pixels)
         body |= {"max_tokens": 1, "temperature": 0, "return_token_ids": True}
-        try:
-            return await self._server.call(
-                "/chat/completions", self._generator.body | body | options, None if pixels else 0
-            )
-        except CallError:
-            if pixels:
-                raise
-            return await self._complete(
-                prompt, start, options
-            )  # the picture may have left the server's cache
 
-    async def _conversation(self, prompt: Prompt, start: str, pixels: bool = True) -> dict[str, Any]:
-        answer: list[Message] = [{"role": "assistant", "content": start}] if start else []
-        return {"messages": await self._server.messages(prompt, pixels) + answer} | (
-            _CONTINUE if start else {}
-        )
+        async def attempt() -> _T:
+            answer = await self._server.call("/chat/completions", self._generator.body | body | options, 0)
+            try:
+                return read(answer)
+            except (LookupError, TypeError):
+                raise CallError(
+                    "The server's reply lacks the log probabilities that were asked for."
+                ) from None
 
-    async def _rendered(self, prompt: Prompt, start: str = "") -> str:
+        if not pixels:
+            with suppress(CallError):  # the picture may have left the server's cache
+                return await attempt()
+            return await self._complete(prompt, start, options, read)
+        return await self._server.retrying(attempt)
+
+    async def _conversation(
+        self, prompt: Prompt, start: str, variables: Mapping[str, Any], pixels: bool = True
+    ) -> dict[str, Any]:
+        body: dict[str, Any] = {"messages": await self._server.messages(prompt, pixels)}
+        if variables:
+            body["chat_template_kwargs"] = dict(variables)
+        if start:
+            *earlier, last = self._opening or [""]
+            parts = [{"type": "text", "text": text} for text in (*earlier, last + start)]
+            answer: Message = {"role": "assistant", "content": parts if earlier else last + start}
+            body |= {"messages": [*body["messages"], answer], **_CONTINUE}
+        return body
+
+    async def _rendered(
+        self, prompt: Prompt, start: str = "", variables: Mapping[str, Any] | None = None
+    ) -> str:
+        body = await self._conversation(prompt, start, self.variables if variables is None else variables)
         shaping = {
-            k: v
-            for k, v in self._generator.body.items()
-            if k in ("chat_template_kwargs", "mm_processor_kwargs")
+            name: value for name, value in self._generator.body.items() if name == "mm_processor_kwargs"
         }
-        return await self._detokenise(
-            await self._tokenise(**await self._conversation(prompt, start), **shaping)
-        )
+        return await self._detokenise(await self._tokenise(**body, **shaping))
 
     async def _tokenise(self, **body: Any) -> Ids:
-        return tuple((await self._beside_api("tokenize", body | {"add_special_tokens": False}))["tokens"])
+        return tuple(await self._beside_api("tokenize", body | {"add_special_tokens": False}, "tokens", list))
 
     async def _detokenise(self, ids: Ids) -> str:
-        return str((await self._beside_api("detokenize", {"tokens": list(ids)}))["prompt"])
+        return await self._beside_api("detokenize", {"tokens": list(ids)}, "prompt", str)
 
-    async def _beside_api(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        url = f"{self._server.url.removesuffix('/v1')}/{path}"
-        return await self._server.call(url, body | {"model": self._generator.body["model"]})
+    async def _beside_api(self, name: str, body: dict[str, Any], field: str, kind: type[_T]) -> _T:
+        server = self._server
+        answer = await server.call(server.beside_api(name), body | {"model": self._generator.body["model"]})
+        if not isinstance(value := answer.get(field), kind):
+            raise CallError(f"The server's reply from /{name} has no {field}.", 404)
+        return value
 
     def check(self, prompt: Prompt) -> None:
         """Refuse a prompt whose picture the server would move."""
@@ -206,3 +260,12 @@ def moves_picture(prompt: Prompt) -> bool:
 
 def _ends_with(ids: Sequence[int], tail: Ids) -> bool:
     return tuple(ids[-len(tail) :]) == tail
+
+
+def _checked(logprob: Any) -> float:
+    if type(logprob) not in (int, float) or not LOGPROB_FLOOR < logprob < math.inf:
+        raise CallError(
+            f"The server gave {logprob!r:.20} as a log probability, which stands for minus infinity or for none: "
+            "if that lasts, serve the model in another dtype."
+        )
+    return float(logprob)

@@ -215,10 +215,10 @@ def test_reasoning_that_uses_up_the_limit_gets_room_or_is_recorded_as_cut_off(us
     assert (tight.finish_reason, tight.error) == ("length", None)
 
 
-@pytest.mark.parametrize("odd", [(200, {"choices": []}), (200, []), completion(None, "content_filter")])
+@pytest.mark.parametrize("odd", [(200, {"choices": []}), (200, []), completion(None, "abort")])
 def test_a_reply_that_is_no_answer_is_an_error(odd):
     with ApiServer(only_hello(lambda body: odd)) as server:
-        _, (reply,) = ask(server, HELLO)
+        _, (reply,) = ask(server, HELLO, retries=1)
     assert reply.error
     assert reply.text is None
 

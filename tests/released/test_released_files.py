@@ -51,7 +51,9 @@ def test_that_run_is_reported_compared_and_submitted_as_it_was(stored, capsys):
     page = vcb.write_report("run", pictures_mb=0.1).read_text()
     assert all(words in page for words in ("mlp-ablation", "supernodes", "Judge and rules"))
     assert "are not shown" not in page
-    assert_holds(vcb.compare("run", "half-finished").model_dump(mode="json"), read("comparison.json"))
+    now, then = vcb.compare("run", "half-finished").model_dump(mode="json"), read("comparison.json")
+    assert set(then.pop("warnings")) < set(now["warnings"])  # which name more of the settings that differ
+    assert_holds(now, then)
     assert store.command("submit run --to again") == 0
     (entry,) = Path("entries").iterdir()
     assert_holds(read(Path("again", entry.name, "entry.json")), read(entry / "entry.json"))

@@ -1,8 +1,10 @@
 """Paired differences between two runs, on the items that both finished."""
 
+import json
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from vlm_conflict_bench._plugin_errors import naming_broken_plugins
 from vlm_conflict_bench.api import Paired, benchmark_for, spec_for
@@ -14,8 +16,6 @@ from vlm_conflict_bench.runs.folder import RunFolder
 from vlm_conflict_bench.runs.manifest import Manifest
 from vlm_conflict_bench.runs.scoring import usable_records
 from vlm_conflict_bench.runs.verdicts import Verdicts
-
-_SETTINGS = ("engine", "dtype", "processor", "decoding")
 
 
 @naming_broken_plugins()
@@ -52,7 +52,7 @@ def compare(first: str | Path, second: str | Path) -> Comparison:
                 )
             )
         notes = []
-        if spec_for(task).judge and len({judge and judge.judge.model_dump_json() for judge in judges}) > 1:
+        if spec_for(task).judge and not _same_judge(*judges):
             notes.append(
                 Remark(
                     "judge", "The runs were not labelled by the same judge, which alone can move the rates."
@@ -72,14 +72,27 @@ def compare(first: str | Path, second: str | Path) -> Comparison:
         warnings.append(Remark("incomplete", f"Only one run has {', '.join(alone)}."))
     warnings += [
         Remark(
-            "other_settings",
-            f"The runs also differ in {name}: {getattr(one, name)} against {getattr(other, name)}.",
+            "other_settings", f"The runs also differ in {name}: {_spelled(here)} against {_spelled(there)}."
         )
-        for name in _SETTINGS
-        if getattr(one, name) != getattr(other, name)
+        for name, (here, there) in one.differing_settings(other).items()
+        if name != "model"  # which the comparison is of, and names
     ]
     names = [f"{manifest.model} ({folder.path})" for folder, manifest in zip(folders, manifests, strict=True)]
     return Comparison(first=names[0], second=names[1], differences=differences, warnings=warnings)
+
+
+def _spelled(setting: Any) -> str:
+    if setting is None:
+        return "not set"
+    return setting if isinstance(setting, str) and setting.isprintable() else json.dumps(setting)
+
+
+def _same_judge(one: Verdicts | None, other: Verdicts | None) -> bool:
+    if one is None or other is None:
+        return one is other
+    first, second = one.judge, other.judge
+    named = {first.named_model, second.named_model} - {None}
+    return (first.key, first.everything) == (second.key, second.everything) and len(named) <= 1
 
 
 def _without_intervals(task: str, manifests: Sequence[Manifest], *both: Sequence[Record]) -> Iterator[Paired]:

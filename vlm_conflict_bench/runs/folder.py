@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from vlm_conflict_bench.api import Design, benchmark_for
 from vlm_conflict_bench.disk import append_lines, exclusive, read_lines, replacing
 from vlm_conflict_bench.errors import VcbError, first_fault, first_line
 from vlm_conflict_bench.records import Record, condition_key
+from vlm_conflict_bench.requests import LOGPROB_FLOOR
 from vlm_conflict_bench.results import Results
 from vlm_conflict_bench.rows import ItemId
 from vlm_conflict_bench.runs.manifest import FORMAT_VERSION, Manifest
@@ -23,11 +24,15 @@ PROBES = "probes"
 
 @dataclass
 class Log:
-    """A run's records, one for each trial, by task and item; and the lines that are no such record."""
+    """A run's records, one for each trial, by task and item; and the lines that are no such record.
+
+    If the model was `served` by an API, that API's faults are errors even where they were stored as answers.
+    """
 
     items: dict[str, dict[ItemId, dict[str, Record]]]
     design: Design
     strays: list[bytes] = field(default_factory=list)
+    served: bool = False
 
     def records(self, task: str) -> list[Record]:
         """A task's records, in an order that does not depend on how the run went."""
@@ -51,7 +56,18 @@ class Log:
         if key in trials and trials[key].error is None:
             self.strays.append(line)
         else:
-            trials[key] = record
+            trials[key] = _with_faults_as_errors(record) if self.served else record
+
+
+def _with_faults_as_errors(record: Record) -> Record:
+    """The first release took a server's empty reply, and its stand-in for minus infinity, as the model's answers."""
+    if record.finish_reason == "stop" and not record.response:
+        error = "The server's reply was empty."
+    elif any(candidate.logprob <= LOGPROB_FLOOR for candidate in record.candidates.values()):
+        error = "The server's log probability was a stand-in for minus infinity."
+    else:
+        return record
+    return record.model_copy(update={"error": error})
 
 
 class RunFolder:
@@ -62,6 +78,7 @@ class RunFolder:
         self._manifest = self.path / "run.json"
         self._records = self.path / "records.jsonl"
         self._results = self.path / "results.json"
+        self._aside = self.path / "set-aside.jsonl"
 
     @contextmanager
     def locked(self, advice: str = "wait for it, or choose another --out") -> Iterator[None]:
@@ -115,7 +132,11 @@ class RunFolder:
     def log(self, manifest: Manifest) -> Log:
         """Read the records of the tasks and items that the manifest lists."""
         tasks = manifest.datasets.items()
-        log = Log({task: {item: {} for item in data.item_ids} for task, data in tasks}, manifest.design)
+        log = Log(
+            {task: {item: {} for item in data.item_ids} for task, data in tasks},
+            manifest.design,
+            served=manifest.engine == "openai",
+        )
         for line in read_lines(self._records):
             log.add(line)
         return log
@@ -128,11 +149,20 @@ class RunFolder:
                 for key in [key for key, record in trials.items() if record.error is not None]:
                     aside.append(trials.pop(key).model_dump_json().encode())
         if aside:
-            append_lines(self.path / "set-aside.jsonl", map(bytes.rstrip, aside))
+            append_lines(self._aside, map(bytes.rstrip, aside))
         with replacing(self._records) as draft, _appending(draft) as append:
             for task in log.items:
                 for record in log.records(task):
                     append(record)
+
+    def stayed_empty(self) -> set[tuple[str, ItemId, str]]:
+        """The task, item and condition of each trial that was set aside because the model answered nothing."""
+        trials = set()
+        for line in read_lines(self._aside):
+            with suppress(ValidationError):
+                if (record := Record.model_validate_json(line)).stayed_empty:
+                    trials.add((record.task, record.item_id, condition_key(record.condition)))
+        return trials
 
     @contextmanager
     def appending(self) -> Iterator[Callable[[Record], None]]:

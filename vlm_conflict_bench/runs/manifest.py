@@ -1,15 +1,21 @@
 """`run.json`: the settings of a run, and the items that it takes."""
 
 import json
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
+from vlm_conflict_bench._secrets import shown_settings
 from vlm_conflict_bench.api import Design
 from vlm_conflict_bench.rows import ItemId
 
 FORMAT_VERSION = 1
-_NOT_SETTINGS = {"libraries", "inputs", "usage", "notes", "datasets", "asked_for"}
+_NOT_SETTINGS = {"libraries", "inputs", "usage", "notes", "datasets", "asked_for", "server"}
+_ADDRESS = "engine_settings.base_url"
+_NAMED_MODEL = "the model that the server's replies name"
+_FOLDERS = {"model": "revision", "engine_settings.adapter.name": "engine_settings.adapter.revision"}
+"""The settings that may be a folder's path, each with the one that then holds a digest of its files."""
 
 
 class TaskData(BaseModel):
@@ -24,14 +30,37 @@ class TaskData(BaseModel):
     trials_digest: str | None = None
 
 
+class ServerFacts(BaseModel):
+    """What an API says of itself.
+
+    Attributes:
+        model: The model that its replies name. It may not change within a run.
+        fingerprints: Each `system_fingerprint` that they gave. Providers change these often, so they only inform.
+        software: "vllm", "sglang", "llama.cpp" or "ollama", if the server is recognised.
+    """
+
+    model: str | None = None
+    fingerprints: list[str] = []
+    software: str | None = None
+
+    def add(self, other: "ServerFacts") -> None:
+        """Take in what another part of the same run was told."""
+        self.model = self.model or other.model
+        self.software = "ollama" if other.software == "ollama" else self.software or other.software
+        self.fingerprints = sorted({*self.fingerprints, *other.fingerprints})
+
+
 class Manifest(BaseModel):
     """`run.json`. The fields in `_NOT_SETTINGS` may change when a run resumes, and the others may not.
+
+    It holds no key: one that an earlier release stored in a server's address or `body` is hidden as it is read.
 
     Attributes:
         asked_for: The suite, datasets or tasks that the command named. None if an earlier release made the run.
         inputs: The arguments with which `Catalog` gives the run's rows again.
         shard: The run's number, from 1, and the count of shards, if it is one of several.
         usage: The tokens that an API counted.
+        server: None unless the model is behind an API, and in the first release's runs.
     """
 
     format_version: int = FORMAT_VERSION
@@ -49,6 +78,7 @@ class Manifest(BaseModel):
     inputs: dict[str, Any] = {}
     shard: tuple[int, int] | None = None
     usage: dict[str, int] = {}
+    server: ServerFacts | None = Field(default=None, exclude_if=lambda facts: facts is None)
     notes: list[str] = []
     datasets: dict[str, TaskData]
 
@@ -60,25 +90,69 @@ class Manifest(BaseModel):
             return fields | {"design": {"protocol": 1} | design}
         return fields
 
+    @field_validator("engine_settings")
+    @classmethod
+    def _without_keys(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        return shown_settings(settings)
+
+    @field_validator("usage", mode="before")
+    @classmethod
+    def _in_whole_tokens(cls, usage: Any) -> Any:
+        """The first release stored a server's fractions."""
+        if not isinstance(usage, dict):
+            return usage
+        return {kind: round(count) if isinstance(count, float) else count for kind, count in usage.items()}
+
+    def shown(self) -> dict[str, Any]:
+        """The fields for a table of the run's settings. They hold no key, and not the paths of its data."""
+        return self.model_dump(exclude={"datasets", "asked_for", "inputs", "format_version"})
+
+    def differing_settings(self, other: "Manifest") -> dict[str, tuple[Any, Any]]:
+        """Each setting that differs, by a name such as `decoding.extra_tokens`, with its value here and in `other`.
+
+        A server's address is no setting, and neither is the path of a folder whose files are the same.
+        """
+        here, there = (
+            dict(_flattened(each.model_dump(mode="json", exclude=_NOT_SETTINGS))) for each in (self, other)
+        )
+        differing = _differing(here, there)
+        differing.pop(_ADDRESS, None)
+        for path, revision in _FOLDERS.items():
+            if revision not in differing and str(here.get(revision)).startswith("files:"):
+                differing.pop(path, None)
+        named = tuple(each.server.model if each.server else None for each in (self, other))
+        if all(named) and named[0] != named[1]:
+            differing[_NAMED_MODEL] = (named[0], named[1])
+        return differing
+
     def differences(self, other: "Manifest") -> list[str]:
-        """How `other`'s settings differ from these, each as a phrase."""
-        here, there = self._settings(), other._settings()
-        if here["tasks"] != there["tasks"]:
-            here, there = ({k: v for k, v in each.items() if ":" not in k} for each in (here, there))
+        """How `other`'s tasks, settings and data differ from these, each as a phrase."""
+        tasks = _differing(*({"tasks": sorted(each.datasets)} for each in (self, other)))
+        data = {} if tasks else _differing(self._data(), other._data())
         return [
-            f"{name} was {json.dumps(here.get(name))} and is now {json.dumps(there.get(name))}"
-            for name in here | there
-            if here.get(name) != there.get(name)
+            f"{name} was {json.dumps(here)} and is now {json.dumps(there)}"
+            for name, (here, there) in (tasks | self.differing_settings(other) | data).items()
         ]
 
-    def _settings(self) -> dict[str, Any]:
-        flat: dict[str, Any] = {"tasks": sorted(self.datasets)}
-        for name, value in self.model_dump(mode="json", exclude=_NOT_SETTINGS).items():
-            flat |= {f"{name}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {name: value}
-        # A suite has limits of its own. Shards of one run differ in their counts, so merging does not compare them.
-        if self.shard is None:
-            flat |= {f"the item count of {task}": len(data.item_ids) for task, data in self.datasets.items()}
-        flat |= {
-            f"the plugin's prompts for {task}": data.trials_digest for task, data in self.datasets.items()
-        }
-        return flat | {f"the data of {task}": data.fingerprint[:16] for task, data in self.datasets.items()}
+    def _data(self) -> dict[str, Any]:
+        facts: dict[str, Any] = {}
+        for task, data in self.datasets.items():
+            # A suite has limits of its own. Shards of one run differ in their counts, so merging does not compare them.
+            if self.shard is None:
+                facts[f"the item count of {task}"] = len(data.item_ids)
+            facts[f"the plugin's prompts for {task}"] = data.trials_digest
+            facts[f"the data of {task}"] = data.fingerprint[:16]
+        return facts
+
+
+def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _differing(here: Mapping[str, Any], there: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    pairs = {name: (here.get(name), there.get(name)) for name in (*here, *there)}
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}

@@ -9,7 +9,7 @@ from vlm_conflict_bench._plugin_errors import naming_broken_plugins
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.results import Results
 from vlm_conflict_bench.runs.folder import Log, RunFolder
-from vlm_conflict_bench.runs.manifest import Manifest
+from vlm_conflict_bench.runs.manifest import Manifest, ServerFacts
 from vlm_conflict_bench.runs.scoring import score
 
 
@@ -52,12 +52,16 @@ def _check_set(folders: Sequence[RunFolder], manifests: Sequence[Manifest]) -> N
         raise VcbError("Give the shards' run folders.")
     places: dict[int, Path] = {}
     count = None
+    # A shard of the first release names no served model, and so would match any.
+    first, standard = max(
+        zip(folders, manifests, strict=True), key=lambda pair: bool(pair[1].server and pair[1].server.model)
+    )
     for folder, manifest in zip(folders, manifests, strict=True):
         if manifest.shard is None:
             raise VcbError(f"{folder.path} is a whole run, not a shard.")
         number, count = manifest.shard[0], count or manifest.shard[1]
-        if differences := manifests[0].model_copy(update={"shard": (number, count)}).differences(manifest):
-            raise VcbError(f"{folder.path} does not match {folders[0].path}: {'; '.join(differences)}.")
+        if differences := standard.model_copy(update={"shard": (number, count)}).differences(manifest):
+            raise VcbError(f"{folder.path} does not match {first.path}: {'; '.join(differences)}.")
         if number in places:
             raise VcbError(f"{places[number]} and {folder.path} overlap: both are shard {number}/{count}.")
         places[number] = folder.path
@@ -74,6 +78,10 @@ def _joined(manifests: Sequence[Manifest]) -> Manifest:
         if len(set(data.item_ids)) < len(data.item_ids):
             raise VcbError(f"The shards overlap in the items of {task}.")
     whole.usage = dict(sum((Counter(manifest.usage) for manifest in manifests), Counter[str]()))
+    for manifest in manifests:
+        if manifest.server is not None:
+            whole.server = whole.server or ServerFacts()
+            whole.server.add(manifest.server)
     whole.notes = list(dict.fromkeys(note for manifest in manifests for note in manifest.notes))
     if any(manifest.libraries != whole.libraries for manifest in manifests):
         whole.notes.append("The shards ran with different versions of their libraries.")

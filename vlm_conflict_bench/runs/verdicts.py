@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError, model_validator
 
+from vlm_conflict_bench._secrets import shown_settings
 from vlm_conflict_bench.api import Case, JudgeRules, Verdict, loaded_specs, spec_for
 from vlm_conflict_bench.digests import digest
 from vlm_conflict_bench.disk import append_lines, read_lines, replacing
@@ -22,10 +23,16 @@ from vlm_conflict_bench.results import Disagreement, Judging
 from vlm_conflict_bench.runs.folder import Log
 
 JUDGE_FILE, VERDICTS_FILE = "judge.json", "verdicts.jsonl"
+_IDENTITY = {"model", "revision", "engine", "dtype", "settings", "prompt_version"}
 
 
 class Judge(Frozen):
-    """`judge.json`. Verdicts carry over between two judges that differ only in `everything`."""
+    """`judge.json`. Verdicts carry over between two judges that differ only in `everything` or in their address.
+
+    Attributes:
+        named_model: The model that a server's replies name.
+        earlier_keys: What verdicts of the first release name this judge by. Its key then covered the address.
+    """
 
     model: str
     revision: str | None
@@ -34,26 +41,59 @@ class Judge(Frozen):
     settings: dict[str, Any]
     prompt_version: int
     everything: bool
+    named_model: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    earlier_keys: tuple[str, ...] = Field(default=(), exclude_if=lambda keys: not keys)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_secrets(cls, fields: Any) -> Any:
+        """The first release stored the address and `body` whole, and its verdicts are found by a digest of that."""
+        settings = fields.get("settings") if isinstance(fields, dict) else None
+        if not isinstance(settings, dict) or "base_url" not in settings:
+            return fields
+        released_key = digest({name: fields.get(name) for name in _IDENTITY})
+        return {"earlier_keys": (released_key,)} | fields | {"settings": shown_settings(settings)}
 
     @property
     def key(self) -> str:
         """What a verdict names its judge by."""
-        return digest(self.model_dump(mode="json", exclude={"everything"}))
+        identity = self.model_dump(mode="json", include=_IDENTITY)
+        identity["settings"].pop("base_url", None)
+        return digest(identity)
+
+    def after(self, earlier: "Judge") -> "Judge":
+        """This judge, with what a run knows of it already if the `earlier` one is the same.
+
+        Raises:
+            VcbError: If the server now gives another model under the judge's name.
+        """
+        if earlier.key != self.key:
+            return self
+        if earlier.named_model and self.named_model and earlier.named_model != self.named_model:
+            raise VcbError(
+                f"The judge's replies named the model {earlier.named_model!r} and now name {self.named_model!r}: "
+                f"serve the first again, or delete the run's {JUDGE_FILE} and {VERDICTS_FILE} to judge afresh."
+            )
+        keys = tuple(sorted({*earlier.earlier_keys, *self.earlier_keys}))
+        return self.model_copy(
+            update={"named_model": self.named_model or earlier.named_model, "earlier_keys": keys}
+        )
 
 
 class _Line(Frozen):
     judge: str
     case: Case
-    verdict: Verdict
+    verdict: Verdict | Literal["stayed_empty"]
 
 
 @dataclass
 class Verdicts:
-    """One judge's verdicts on a run."""
+    """One judge's verdicts on a run. `stayed_empty` are the cases to which it answered nothing at its last try."""
 
     folder: Path
     judge: Judge
     known: dict[Case, Verdict] = field(default_factory=dict)
+    stayed_empty: set[Case] = field(default_factory=set)
 
     @classmethod
     def of_run(cls, folder: Path) -> Self | None:
@@ -69,10 +109,14 @@ class Verdicts:
     @classmethod
     def of_judge(cls, folder: Path, judge: Judge) -> Self:
         """Those that this judge has given. A torn line is skipped, so its case is judged again."""
-        verdicts, key, path = cls(folder, judge), judge.key, folder / VERDICTS_FILE
-        for text in read_lines(path):
+        verdicts, keys = cls(folder, judge), {judge.key, *judge.earlier_keys}
+        for text in read_lines(folder / VERDICTS_FILE):
             with suppress(ValidationError):
-                if (line := _Line.model_validate_json(text)).judge == key:
+                if (line := _Line.model_validate_json(text)).judge not in keys:
+                    continue
+                if line.verdict == "stayed_empty":
+                    verdicts.stayed_empty.add(line.case)
+                else:
                     verdicts.known.setdefault(line.case, line.verdict)
         return verdicts
 
@@ -84,8 +128,11 @@ class Verdicts:
     def add(self, case: Case, verdict: Verdict) -> None:
         """Save a verdict at once."""
         self.known[case] = verdict
-        line = _Line(judge=self.judge.key, case=case, verdict=verdict)
-        append_lines(self.folder / VERDICTS_FILE, [line.model_dump_json().encode()])
+        self._save(_Line(judge=self.judge.key, case=case, verdict=verdict))
+
+    def add_empty(self, case: Case) -> None:
+        """Save that the judge answered nothing. The case stays pending."""
+        self._save(_Line(judge=self.judge.key, case=case, verdict="stayed_empty"))
 
     def applied(self, records: Sequence[Record]) -> list[Record]:
         """The records, each with its verdict where the judge has decided."""
@@ -129,6 +176,9 @@ class Verdicts:
             pending=pending,
             disagreements=sorted(disagreements, key=lambda each: (-each.trials, each.model_dump_json())),
         )
+
+    def _save(self, line: _Line) -> None:
+        append_lines(self.folder / VERDICTS_FILE, [line.model_dump_json().encode()])
 
     def _case(self, record: Record) -> Case | None:
         rules = _rules(record.task)
