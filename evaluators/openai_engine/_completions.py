@@ -36,8 +36,9 @@ class Completion(NamedTuple):
 
     @property
     def empty(self) -> bool:
-        """Whether it ended by itself with no text."""
-        return self.reply.finish_reason == "stop" and not self.reply.text
+        """Whether it ended by itself with no text, or with markers and control tokens alone."""
+        text = self.reply.text or ""
+        return self.reply.finish_reason == "stop" and not (without_reasoning(text) or has_reasoning(text))
 
 
 def read_completion(answer: Mapping[str, Any]) -> Completion:

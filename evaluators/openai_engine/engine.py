@@ -195,7 +195,8 @@ class OpenAIEngine(Engine):
     def _identify(self) -> tuple[str | None, dict[str, Any]]:
         listed = self._wait(_software.listed_models(self._server))
         if listed is None:  # a server that is still starting has its list by the time that it answers
-            self._wait(self._generate.learn_dialect(self.options.text_only))
+            retries = min(5, self._arguments.retries)  # fewer, as a wrong address is the likelier cause
+            self._wait(self._generate.learn_dialect(self.options.text_only, retries))
             listed = self._wait(_software.listed_models(self._server))
         return _software.identify(self._server.url, listed or [], self.options.model)
 

@@ -52,12 +52,12 @@ class Generator:
         self._pictures: tuple[Picture, ...] = ()
         self._check: asyncio.Task[bool] | None = None
 
-    async def learn_dialect(self, text_only: bool) -> None:
+    async def learn_dialect(self, text_only: bool, retries: int | None = None) -> None:
         """Make one small request, and leave out or rename what the server objects to until it is answered."""
         self._pictures = () if text_only else (blank(),)
         while True:
             try:
-                await self.sample(Prompt((*self._pictures, "Say OK."), system="Be brief."))
+                await self.sample(Prompt((*self._pictures, "Say OK."), system="Be brief."), retries=retries)
                 return
             except CallError as error:
                 complaint = str(error).lower() if error.refused and not error.filtered else ""
@@ -76,9 +76,10 @@ class Generator:
                         f"{self.server.url} does not answer for {self.body['model']}: {error}"
                     ) from None
 
-    async def sample(self, prompt: Prompt, fields: Mapping[str, Any] | None = None) -> Completion:
+    async def sample(
+        self, prompt: Prompt, fields: Mapping[str, Any] | None = None, retries: int | None = None
+    ) -> Completion:
         """The start of a reply, to learn about the server. `fields` take the place of those in `body`."""
-        retries = min(5, self.server.arguments.retries)
         return await self.server.retrying(partial(self._ask, Generate(prompt, _SHORT), fields), retries)
 
     def fitted(self, prompt: Prompt) -> Prompt:
@@ -116,7 +117,10 @@ class Generator:
                 raise CallError(
                     "The server's reply was empty, and it does not answer a simple request either."
                 )
-        error = "The reply was empty each time, though the server answers other requests."
+        error = (
+            "The reply was empty each time, though the server answers other requests. If it is so again when the "
+            "command is repeated, that is taken as the model's answer."
+        )
         return Completion(Reply(error=error, reasoning=completion.reply.reasoning, stayed_empty=True))
 
     async def _is_answering(self) -> bool:

@@ -208,7 +208,7 @@ class Server:
         words = _faults.words_of(error)
         message = _faults.one_line(f"{kind}: {_hidden(words, self._secrets)}")
         fault = CallError(message, status, json.dumps(error, default=str))
-        fault.quotes_key = bool(self._key) and self._key in words
+        fault.quotes_key = len(self._key) >= _SHORTEST_KEY and self._key in words
         return fault
 
     def _note_who_replied(self, reply: dict[str, Any]) -> None:

@@ -27,7 +27,7 @@ from vlm_conflict_bench.runs.merging import merge
 STROOP = "stroop-sequence:left_right"
 HELLO = Generate(Prompt(("Hello there",)), 16)
 SECRET = "tok-5f3a9c1e77d2b604"
-EMPTY = [completion(""), completion(None), completion(" \n")]
+EMPTY = [completion(""), completion(None), completion(" \n"), completion("<|im_end|>")]
 FILTERS = {
     "Azure": refusal(
         "The response was filtered due to the prompt triggering a policy.", code="content_filter"
@@ -274,6 +274,9 @@ def test_ollama_is_recorded_and_warned_of(server, tmp_path, capsys):
     record(server, tmp_path, limit=1)
     assert RunFolder(tmp_path).manifest().server.software == "ollama"
     assert "a user turn of each text and picture" in capsys.readouterr().err
+    server.named = {}
+    with pytest.raises(VcbError, match='software was "ollama"'):
+        record(server, tmp_path, limit=1)
 
 
 def test_a_killed_run_has_its_token_count(server, tmp_path):

@@ -1,5 +1,8 @@
 """Which settings set two runs apart, what a record keeps of a trial's replies, and a full disk."""
 
+import errno
+import resource
+
 import pytest
 from scripted import ScriptedEngine
 
@@ -83,3 +86,21 @@ def test_a_trial_with_one_refused_request_is_refused(scripted, tmp_path, refused
     assert scripted(tmp_path, **SMALL).complete
     kept = {(r.response, r.finish_reason, r.refusal, bool(r.candidates)) for r in records(tmp_path)}
     assert kept == {("", "refused", "No.", refused is Generate)}
+
+
+def test_a_full_disk_names_the_file_and_loses_no_record(scripted, tmp_path):
+    clean = scripted(tmp_path / "clean", tasks=STROOP)
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    room = (tmp_path / "clean" / "records.jsonl").stat().st_size // 2
+    kept = []
+    for limit in (room, room // 2):  # the second leaves no room to tidy the records
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, before[1]))
+        try:
+            with pytest.raises(OSError, match=r"/records\.jsonl") as raised:
+                scripted(tmp_path / "run", tasks=STROOP)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        assert raised.value.errno == errno.EFBIG
+        kept.append(records(tmp_path / "run"))
+    assert kept[0] == kept[1] != []
+    assert scripted(tmp_path / "run", tasks=STROOP) == clean

@@ -10,7 +10,7 @@ import jsonlines
 from pydantic import ValidationError
 
 from vlm_conflict_bench.api import Design, benchmark_for
-from vlm_conflict_bench.disk import append_lines, exclusive, read_lines, replacing
+from vlm_conflict_bench.disk import append_lines, exclusive, read_lines, replacing, writing
 from vlm_conflict_bench.errors import VcbError, first_fault, first_line
 from vlm_conflict_bench.records import Record, condition_key
 from vlm_conflict_bench.requests import LOGPROB_FLOOR
@@ -168,7 +168,7 @@ class RunFolder:
     def appending(self) -> Iterator[Callable[[Record], None]]:
         """A function that adds a record to the log at once."""
         self._results.unlink(missing_ok=True)
-        with _appending(self._records) as append:
+        with writing(self._records), _appending(self._records) as append:
             yield append
 
 

@@ -13,7 +13,6 @@ from vlm_conflict_bench.rows import ItemId
 FORMAT_VERSION = 1
 _NOT_SETTINGS = {"libraries", "inputs", "usage", "notes", "datasets", "asked_for", "server"}
 _ADDRESS = "engine_settings.base_url"
-_NAMED_MODEL = "the model that the server's replies name"
 _FOLDERS = {"model": "revision", "engine_settings.adapter.name": "engine_settings.adapter.revision"}
 """The settings that may be a folder's path, each with the one that then holds a digest of its files."""
 
@@ -43,10 +42,20 @@ class ServerFacts(BaseModel):
     fingerprints: list[str] = []
     software: str | None = None
 
+    def differing(self, other: "ServerFacts") -> dict[str, tuple[Any, Any]]:
+        """What is known of both and differs. Ollama is always recognised, so an unknown server is another."""
+        found: dict[str, tuple[Any, Any]] = {}
+        if self.model and other.model and self.model != other.model:
+            found["the model that the server's replies name"] = (self.model, other.model)
+        software = (self.software, other.software)
+        if self.software != other.software and (all(software) or "ollama" in software):
+            found["server.software"] = software
+        return found
+
     def add(self, other: "ServerFacts") -> None:
         """Take in what another part of the same run was told."""
         self.model = self.model or other.model
-        self.software = "ollama" if other.software == "ollama" else self.software or other.software
+        self.software = self.software or other.software
         self.fingerprints = sorted({*self.fingerprints, *other.fingerprints})
 
 
@@ -120,10 +129,7 @@ class Manifest(BaseModel):
         for path, revision in _FOLDERS.items():
             if revision not in differing and str(here.get(revision)).startswith("files:"):
                 differing.pop(path, None)
-        named = tuple(each.server.model if each.server else None for each in (self, other))
-        if all(named) and named[0] != named[1]:
-            differing[_NAMED_MODEL] = (named[0], named[1])
-        return differing
+        return differing | (self.server.differing(other.server) if self.server and other.server else {})
 
     def differences(self, other: "Manifest") -> list[str]:
         """How `other`'s tasks, settings and data differ from these, each as a phrase."""
