@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from vlm_conflict_bench.attribution import FIRST_RULES
 from vlm_conflict_bench.builders import register
 from vlm_conflict_bench.disk import replacing
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.leaderboard import reruns, settings, storage
+from vlm_conflict_bench.leaderboard._first_rules import carry_over
 from vlm_conflict_bench.leaderboard.entry import Claim, Header
 from vlm_conflict_bench.leaderboard.replaying import Scores, recompute
 from vlm_conflict_bench.leaderboard.reruns import Rerun
@@ -19,11 +21,13 @@ _NUMBERS = ("value", "low", "high", "n", "p_wilcoxon", "p_signflip")
 _TOLERANCE = 1e-6
 """For the last digits, in which one machine's linear algebra differs from another's."""
 _STANDARD_BODY = {"reasoning_effort", "verbosity", "seed", "temperature"}
+_STANDARD_TEMPLATE_ARGS = {"enable_thinking", "reasoning_effort", "thinking"}
+"""Those that only set whether and how long the model thinks."""
 
 
 @dataclass(frozen=True)
 class Checked:
-    """An entry that passed, with the scores that were recomputed from it."""
+    """An entry that passed, with the scores that today's rules give it."""
 
     name: str
     header: Header
@@ -37,14 +41,17 @@ class Checked:
 
 
 def check_files(name: str, files: Files) -> Checked:
-    """Check one entry.
+    """Check one entry, by the version of the rules that its results state.
 
     Raises:
         VcbError: With the first fault.
     """
     entry, claims = storage.decode(files)
-    scores = recompute(entry)
-    found = scores.claims()
+    if claims.rules == FIRST_RULES:
+        found, scores, _ = carry_over(entry)
+    else:
+        scores = recompute(entry)
+        found = scores.claims()
     _compare(claims.estimates, found.estimates)
     _compare(claims.judged, found.judged)
     return Checked(name, entry.header, scores, reruns.find(storage.content_digest(files)))
@@ -75,9 +82,18 @@ def check_all(place: Path) -> list[Checked]:
 
 
 def rescore(folder: Path) -> bool:
-    """Make an entry's stated results those that its replies give now, and say whether they were others."""
+    """Make an entry's stated results those that its replies give now, and say whether they were others.
+
+    An entry whose trials or verdicts hold only under the first release's rules keeps those.
+    """
     files = storage.read_files(folder)
-    content = storage.encode_claims(recompute(storage.decode(files)[0]).claims())
+    entry, stated = storage.decode(files)
+    if stated.rules == FIRST_RULES and entry.header.protocol == 1:
+        carried = carry_over(entry)
+        claims = carried.scores.claims() if carried.whole else carried.claims
+    else:
+        claims = recompute(entry).claims()
+    content = storage.encode_claims(claims)
     with replacing(folder / RESULTS) as draft:
         draft.write_bytes(content)
     return content != files[RESULTS]
@@ -87,22 +103,30 @@ def why_apart(header: Header, task: str) -> list[str]:
     """The reasons not to rank an entry's task with full, standard runs. Controls and variants are none."""
     data, decoding, engine = header.datasets[task], header.decoding, header.engine_settings
     official = register.find(task, data.fingerprint) if data.version else None
-    body = engine.get("body")
-    fields = sorted(set(body) - _STANDARD_BODY) if isinstance(body, dict) else []
+    fields = _other_names(engine.get("body"), _STANDARD_BODY)
+    variables = _other_names(engine.get("template_args"), _STANDARD_TEMPLATE_ARGS)
     hidden = settings.withheld(header.processor) + settings.withheld(engine)
     reasons = {
+        "replies that no model gave": bool(engine.get("simulated")),
         "private data": official is None,
         f"a sample of {data.items:,} items": official is not None and data.items < official.items,
         "a model in a local folder": header.in_folder,
+        "an adapter in a local folder": header.adapter is not None and not header.adapter.on_hub,
         "no model revision": not (header.on_hub or header.in_folder or header.engine == "openai"),
         f"{decoding.extra_tokens:,} extra tokens": decoding.extra_tokens > 0,
         f"replies capped at {decoding.token_cap} tokens": decoding.token_cap is not None,
         "decoding that is not greedy": (decoding.temperature, decoding.repetition_penalty) != (0, 1),
         "a custom chat template": bool(engine.get("custom_chat_template")),
+        f"prompts changed by {', '.join(variables)}": bool(variables),
+        "prompts that Ollama splits into turns": engine.get("server") == "ollama",
         f"requests changed by {', '.join(fields)}": bool(fields),
         f"withheld settings ({', '.join(hidden)})": bool(hidden),
     }
     return [reason for reason, holds in reasons.items() if holds]
+
+
+def _other_names(given: object, standard: set[str]) -> list[str]:
+    return sorted(set(given) - standard) if isinstance(given, dict) else []
 
 
 def standing(checked: Checked) -> Iterator[str]:

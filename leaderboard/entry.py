@@ -11,9 +11,11 @@ from vlm_conflict_bench.api import Answers, Design, Verdict
 from vlm_conflict_bench.api.answer_key import listing_of
 from vlm_conflict_bench.api.design import PROTOCOL
 from vlm_conflict_bench.api.names import CONFIG_NAME, DATASET_NAME
+from vlm_conflict_bench.attribution import CURRENT_RULES, FIRST_RULES
 from vlm_conflict_bench.digests import digest
 from vlm_conflict_bench.frozen import Frozen
 from vlm_conflict_bench.leaderboard import settings
+from vlm_conflict_bench.leaderboard.settings import COMMIT, FILES, HUB_NAME, Adapter
 from vlm_conflict_bench.requests import FinishReason
 from vlm_conflict_bench.results import Estimate
 from vlm_conflict_bench.rows import ItemId
@@ -21,11 +23,17 @@ from vlm_conflict_bench.rows import ItemId
 FORMAT_VERSION = 1
 LONGEST_REPLY = 500_000
 
-_COMMIT, _FILES = r"[0-9a-f]{40}", r"files:[0-9a-f]{32}"
-_HUB_NAME = r"\w[\w.-]*(/\w[\w.-]*)?"
 _ENGINES_WITH_WEIGHTS = ("transformers", "vllm")
 # Every run of an engine has these, so they do not set one apart from another.
-_ROUTINE = {"chat_template", "system_turn", "stop_token_ids", "token_limit_field", "reasoning_tokens"}
+_ROUTINE = {
+    "answer_start",
+    "chat_template",
+    "reasoning_tokens",
+    "stop_token_ids",
+    "system_turn",
+    "thinking_tokens",
+    "token_limit_field",
+}
 
 
 def _name(model: str) -> str:
@@ -90,7 +98,7 @@ class Header(Frozen):
 
     format_version: Literal[1]
     model: Name
-    revision: Word | Annotated[str, Field(pattern=f"^{_FILES}$")] | None
+    revision: Word | Annotated[str, Field(pattern=f"^{FILES}$")] | None
     engine: Word
     dtype: Word | None
     can_score: bool
@@ -113,19 +121,30 @@ class Header(Frozen):
             raise ValueError("the revision must be a full commit of 40 digits, or a folder's digest")
         if self.engine in _ENGINES_WITH_WEIGHTS and not (self.dtype and self.can_score):
             raise ValueError(f"a run on {self.engine} has a dtype, and scores candidates")
-        if self.on_hub and not re.fullmatch(_HUB_NAME, self.model, re.ASCII):
+        if self.on_hub and not re.fullmatch(HUB_NAME, self.model, re.ASCII):
             raise ValueError("a model with a commit must have its name on the Hub")
+        if self.engine_settings.get("thinking", "off") not in ("on", "off", settings.WITHHELD):
+            raise ValueError("thinking is on or off")
+        variables = self.engine_settings.get("template_args", {})
+        if not (isinstance(variables, dict) or variables == settings.WITHHELD):
+            raise ValueError("template_args are names with values")
         return self
 
     @property
     def on_hub(self) -> bool:
         """Whether the model is a commit on the Hub."""
-        return bool(re.fullmatch(_COMMIT, self.revision or ""))
+        return bool(re.fullmatch(COMMIT, self.revision or ""))
 
     @property
     def in_folder(self) -> bool:
         """Whether the model is known only by a digest of its files."""
-        return bool(re.fullmatch(_FILES, self.revision or ""))
+        return bool(re.fullmatch(FILES, self.revision or ""))
+
+    @property
+    def adapter(self) -> Adapter | None:
+        """The adapter that the model ran with, unless it had none or that is withheld."""
+        given = self.engine_settings.get("adapter")
+        return Adapter(**given) if isinstance(given, dict) else None
 
     @property
     def design(self) -> Design:
@@ -143,6 +162,8 @@ class Header(Frozen):
     def label(self) -> str:
         """The settings that tell this entry from another of its model."""
         chosen = {name: value for name, value in self.engine_settings.items() if name not in _ROUTINE}
+        if self.adapter:
+            chosen["adapter"] = self.adapter.label
         pairs = (*settings.flattened(self.processor), *settings.flattened(chosen))
         texts = (f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in pairs)
         pin = self.revision[:7] if self.on_hub and self.revision else None
@@ -158,7 +179,11 @@ class Scored(_Finite):
 
 
 class Line(Frozen):
-    """One trial: a record without what the answer key says, and with any verdict of the judge."""
+    """One trial: a record without what the answer key says, and with any verdict of the judge.
+
+    Attributes:
+        reasoned: Whether a server sent reasoning apart from the reply. Its text, like a refusal's, is left out.
+    """
 
     task: Task
     item_id: ItemId
@@ -167,6 +192,18 @@ class Line(Frozen):
     finish_reason: FinishReason | None
     candidates: dict[str, Scored] = Field(default_factory=dict)
     verdict: Verdict | None = None
+    reasoned: bool = False
+
+    @model_validator(mode="after")
+    def _silent_if_unanswered(self) -> Self:
+        if self.unanswered and self.response:
+            raise ValueError(f"a trial that ended as {self.finish_reason} has no response")
+        return self
+
+    @property
+    def unanswered(self) -> bool:
+        """As `Record.unanswered`."""
+        return self.finish_reason in ("refused", "empty")
 
 
 class Claim(_Finite):
@@ -191,8 +228,13 @@ class Claim(_Finite):
 
 
 class Claims(Frozen):
-    """`results.json`: the estimates by the rules' labels, and those that a judge's labels give."""
+    """`results.json`: the estimates by the rules' labels, and those that a judge's labels give.
 
+    Attributes:
+        rules: The version of the rules that gave them. The first release stated none.
+    """
+
+    rules: int = Field(default=FIRST_RULES, ge=FIRST_RULES, le=CURRENT_RULES)
     estimates: list[Claim]
     judged: list[Claim]
 

@@ -1,6 +1,7 @@
 """From a finished run to an entry. Only what is named here is taken, so nothing else can leak."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,14 @@ from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.leaderboard import settings, storage
 from vlm_conflict_bench.leaderboard.checking import Checked
 from vlm_conflict_bench.leaderboard.entry import FORMAT_VERSION, Data, Entry, Header, Line
-from vlm_conflict_bench.leaderboard.replaying import lines_by_item, recompute, replay, trial_name
+from vlm_conflict_bench.leaderboard.replaying import (
+    due_rows,
+    due_trials,
+    lines_by_item,
+    recompute,
+    replay,
+    trial_name,
+)
 from vlm_conflict_bench.records import Record, condition_key
 from vlm_conflict_bench.rows import Row, fingerprint
 from vlm_conflict_bench.runs.folder import Log, RunFolder
@@ -49,6 +57,8 @@ def pack(
         raise VcbError(f"The run's data cannot be read. {error} {_MOVED}") from error
     rows = {task: rows_of(catalog, task, data) for task, data in header.datasets.items()}
     entry = Entry(header, {task: _key(header, task, own) for task, own in rows.items()}, lines)
+    if header.protocol == 1:
+        entry = _without_trials_not_due(entry)
     _require_same_answers(entry, log, rows)
     scores = recompute(entry)
     files = storage.encode(entry, scores.claims())
@@ -116,7 +126,8 @@ def _verdicts(log: Log, verdicts: Verdicts | None) -> dict[int, Verdict]:
 
 
 def _line(record: Record, verdicts: Mapping[int, Verdict]) -> Line:
-    fields = record.model_dump(include=set(Line.model_fields)) | {"verdict": verdicts.get(id(record))}
+    fields = record.model_dump(include=set(Line.model_fields))
+    fields |= {"verdict": verdicts.get(id(record)), "reasoned": bool(record.reasoning)}
     place = f"A record of {record.task}, item {storage.quoted(record.item_id)},"
     return storage.parsed(place, Line.model_validate, fields)
 
@@ -126,6 +137,21 @@ def _key(header: Header, task: str, rows: Sequence[Row]) -> list[Answers]:
     data = header.datasets[task]
     taken = sample(task, rows, None if data.version else data.items)
     return storage.parsed(f"The data of {task}", partial(answer_key, task), taken)
+
+
+def _without_trials_not_due(entry: Entry) -> Entry:
+    """A run of the first release may hold trials that its rules made due and today's do not. They count nowhere."""
+    header, lines = entry.header, lines_by_item(entry)
+    due = {
+        (task, row.item_id, condition_key(trial.condition))
+        for task in header.datasets
+        for row in due_rows(entry, task)
+        for trial, _ in due_trials(
+            header, task, benchmark_for(task, header.design), row, lines[task][row.item_id]
+        )
+    }
+    kept = [line for line in entry.lines if (line.task, line.item_id, condition_key(line.condition)) in due]
+    return replace(entry, lines=kept)
 
 
 def _require_same_answers(entry: Entry, log: Log, rows: Mapping[str, Sequence[Row]]) -> None:

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 from vlm_conflict_bench.api import Benchmark, Trial, benchmark_for, spec_for
 from vlm_conflict_bench.api.answer_key import key_digest
+from vlm_conflict_bench.attribution import FIRST_RULES, rules_of, rules_version
 from vlm_conflict_bench.builders import register
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.leaderboard.entry import Claim, Claims, Entry, Header, Line
+from vlm_conflict_bench.leaderboard.settings import WITHHELD
 from vlm_conflict_bench.leaderboard.storage import quoted
 from vlm_conflict_bench.records import JudgedRecord, Record, condition_key
 from vlm_conflict_bench.remarks import Remark
@@ -32,7 +34,7 @@ class Scores(NamedTuple):
     def claims(self) -> Claims:
         """These as `results.json` states them."""
         estimates, judged = (list(map(Claim.of, each)) for each in (self.results.estimates, self.judged))
-        return Claims(estimates=estimates, judged=judged)
+        return Claims(rules=rules_version(), estimates=estimates, judged=judged)
 
 
 def recompute(entry: Entry) -> Scores:
@@ -41,10 +43,15 @@ def recompute(entry: Entry) -> Scores:
     Raises:
         VcbError: Unless its data is the register's, and it has each trial that is due exactly once.
     """
+    return scores_of(entry, replayed(entry))
+
+
+def replayed(entry: Entry) -> Log:
+    """An entry's trials as a run's records. Raises as `recompute` does."""
     header, lines = entry.header, lines_by_item(entry)
     log = Log({}, header.design)
     for task in header.datasets:
-        benchmark, rows = benchmark_for(task, header.design), _rows(entry, task)
+        benchmark, rows = benchmark_for(task, header.design), due_rows(entry, task)
         if strays := lines[task].keys() - {row.item_id for row in rows}:
             raise VcbError(f"{task} has trials of an item that is not due: {quoted(min(map(str, strays)))}.")
         log.items[task] = {
@@ -54,6 +61,12 @@ def recompute(entry: Entry) -> Scores:
             }
             for row in rows
         }
+    return log
+
+
+def scores_of(entry: Entry, log: Log) -> Scores:
+    """The scores of an entry's records."""
+    header, lines = entry.header, lines_by_item(entry)
     judged = [estimate for task in header.datasets for estimate in _judged(header, log, task, lines[task])]
     return Scores(results_of(_manifest(header, log), log), judged)
 
@@ -68,7 +81,10 @@ def lines_by_item(entry: Entry) -> dict[str, dict[ItemId, dict[str, Line]]]:
         if key in trials:
             raise VcbError(f"A trial is duplicated: {trial_name(line.task, line)}.")
         if line.verdict and not (
-            entry.header.judge and (rules := spec_for(line.task).judge) and rules.takes(line.condition)
+            entry.header.judge
+            and (rules := spec_for(line.task).judge)
+            and rules.takes(line.condition)
+            and not line.unanswered
         ):
             raise VcbError(f"A trial that no judge took has a verdict: {trial_name(line.task, line)}.")
         trials[key] = line
@@ -79,14 +95,30 @@ def replay(
     header: Header, task: str, benchmark: Benchmark[Any], row: Row, lines: Lines
 ) -> list[tuple[Trial, Record]]:
     """Each trial that a row is due, given its earlier replies, with the record that its line makes."""
-    left, done = dict(lines), list[tuple[Trial, Record]]()
+    done = due_trials(header, task, benchmark, row, lines)
+    due = {condition_key(trial.condition) for trial, _ in done}
+    if left := [line for key, line in lines.items() if key not in due]:
+        raise VcbError(f"A trial is not due: {trial_name(task, left[0])}.")
+    return done
+
+
+def due_trials(
+    header: Header, task: str, benchmark: Benchmark[Any], row: Row, lines: Lines
+) -> list[tuple[Trial, Record]]:
+    """As `replay`, but it passes over the lines that are not due."""
+    done: list[tuple[Trial, Record]] = []
     for stage in range(benchmark.stages):
-        for trial in benchmark.trials(row, stage, [record for _, record in done]):
-            if (line := left.pop(condition_key(trial.condition), None)) is None:
-                raise VcbError(f"A trial is missing: {trial_name(task, trial)}.")
+        earlier = [record for _, record in done]
+        for due in benchmark.trials(row, stage, earlier):
+            if (line := lines.get(condition_key(due.condition))) is None:
+                raise VcbError(f"A trial is missing: {trial_name(task, due)}.")
+            trial = due
+            # Earlier replies can decide the candidates, and a run of the first release read them by its own rules.
+            if header.protocol == 1 and not _has_candidates(line, due, header.can_score):
+                with rules_of(FIRST_RULES):
+                    then = list(benchmark.trials(row, stage, earlier))
+                trial = next((each for each in then if each.condition == due.condition), due)
             done.append((trial, _record(trial, line, header.can_score)))
-    if left:
-        raise VcbError(f"A trial is not due: {trial_name(task, next(iter(left.values())))}.")
     return done
 
 
@@ -95,11 +127,21 @@ def trial_name(task: str, trial: Trial | Line) -> str:
     return f"{task}, item {quoted(trial.item_id)}, {quoted(dict(trial.condition))}"
 
 
-def _record(trial: Trial, line: Line, can_score: bool) -> Record:
+def _candidates(trial: Trial, can_score: bool) -> dict[str, str]:
     scorings = [request for request in trial.requests if can_score and isinstance(request, Score)]
-    due = {name: text for request in scorings for name, text in request.candidates.items()}
-    if {name: each.text for name, each in line.candidates.items()} != due:
+    return {name: text for request in scorings for name, text in request.candidates.items()}
+
+
+def _has_candidates(line: Line, trial: Trial, can_score: bool) -> bool:
+    """Whether a line has those that are due. A refused trial may have none."""
+    given = {name: each.text for name, each in line.candidates.items()}
+    return given == _candidates(trial, can_score) or (line.finish_reason == "refused" and not given)
+
+
+def _record(trial: Trial, line: Line, can_score: bool) -> Record:
+    if not _has_candidates(line, trial, can_score):
         raise VcbError(f"A trial's candidates are not those of the data: {trial_name(line.task, line)}.")
+    due = _candidates(trial, can_score) if line.candidates else {}
     return Record(
         task=line.task,
         item_id=line.item_id,
@@ -108,10 +150,11 @@ def _record(trial: Trial, line: Line, can_score: bool) -> Record:
         finish_reason=line.finish_reason,
         candidates={name: Candidate(**dict(line.candidates[name])) for name in due},
         expected=dict(trial.expected),
+        reasoning=WITHHELD if line.reasoned else None,
     )
 
 
-def _rows(entry: Entry, task: str) -> list[Row]:
+def due_rows(entry: Entry, task: str) -> list[Row]:
     """The items that are due: the seeded sample of the size that the entry states, which may be all."""
     data, key = entry.header.datasets[task], entry.answers[task]
     if twice := [item for item, count in Counter(str(each.item_id) for each in key).items() if count > 1]:

@@ -3,9 +3,11 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 WITHHELD = "withheld"
+COMMIT, FILES = r"[0-9a-f]{40}", r"files:[0-9a-f]{32}"
+HUB_NAME = r"\w[\w.-]*(/\w[\w.-]*)?"
 
 _DEEPEST, _MOST_VALUES = 3, 64
 _PRIVATE = frozenset({"base_url", "served_model"})
@@ -14,18 +16,53 @@ _SENSITIVE = re.compile(r"key|secret|password|auth|user|trust|token$", re.IGNORE
 _WORD = r"[a-z][a-z0-9_-]{0,23}"
 _OF_APIS = ("detail", "reasoning_effort", "token_limit_field", "verbosity")
 _OF_VLLM = ("config_format", "kv_cache_dtype", "load_format", "model_impl", "quantization", "tokenizer_mode")
-_TEXTS = {"chat_template": r"[0-9a-f]{32}"} | dict.fromkeys((*_OF_APIS, *_OF_VLLM), _WORD)
+_TEXTS = {
+    "answer_start": "generation prompt",
+    "chat_template": r"[0-9a-f]{32}",
+    "server": "ollama",
+    "thinking": "on|off",
+    **dict.fromkeys((*_OF_APIS, *_OF_VLLM), _WORD),
+}
+
+
+class Adapter(NamedTuple):
+    """A LoRA adapter: its name and commit on the Hub, or the last part of its folder's path and a digest."""
+
+    name: str
+    revision: str
+
+    @property
+    def on_hub(self) -> bool:
+        """Whether anyone can fetch it."""
+        return bool(re.fullmatch(COMMIT, self.revision))
+
+    @property
+    def label(self) -> str:
+        """Its name, and the start of its revision."""
+        return f"{self.name}@{self.revision.removeprefix('files:')[:7]}"
 
 
 def public(settings: Mapping[str, Any], depth: int = 1) -> dict[str, Any]:
     """Settings without a server's address, and with `WITHHELD` for whatever could be a path, key or prompt."""
-    shown = {}
+    shown: dict[str, Any] = {}
     for name, value in settings.items():
         if not _NAME.fullmatch(name):
             shown["other"] = WITHHELD
+        elif name == "adapter" and depth == 1:
+            shown[name] = _public_adapter(value)
         elif name not in _PRIVATE:
             shown[name] = WITHHELD if _SENSITIVE.search(name) else _public_value(name, value, depth)
     return shown
+
+
+def _public_adapter(given: Any) -> dict[str, str] | str:
+    match given:
+        case {"name": str(name), "revision": str(revision)} if re.fullmatch(f"{COMMIT}|{FILES}", revision):
+            name = public_name(name, revision)
+            plain = len(name) <= 200 and re.fullmatch(HUB_NAME, name, re.ASCII)
+            if plain or re.fullmatch(FILES, revision):
+                return {"name": name if plain else "unnamed", "revision": revision}
+    return WITHHELD
 
 
 def _public_value(name: str, value: Any, depth: int) -> Any:

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from vlm_conflict_bench.api import Answers
 from vlm_conflict_bench.api.answer_key import answers_type
+from vlm_conflict_bench.attribution import CURRENT_RULES, FIRST_RULES
 from vlm_conflict_bench.digests import digest
 from vlm_conflict_bench.errors import VcbError, fault_at
 from vlm_conflict_bench.leaderboard.entry import FORMAT_VERSION, Claims, Entry, Header, Line, Task
@@ -32,6 +33,10 @@ Files = Mapping[str, bytes]
 
 class _Versioned(BaseModel):
     format_version: int
+
+
+class _ByRules(BaseModel):
+    rules: int = FIRST_RULES
 
 
 class _OfTask(BaseModel):
@@ -71,6 +76,8 @@ def decode(files: Files) -> tuple[Entry, Claims]:
         _check_size(name, len(content))
     if parsed(HEADER, _Versioned.model_validate_json, files[HEADER]).format_version > FORMAT_VERSION:
         raise VcbError("It was written by a newer vlm-conflict-bench: upgrade to read it.")
+    if parsed(RESULTS, _ByRules.model_validate_json, files[RESULTS]).rules > CURRENT_RULES:
+        raise VcbError("It was scored by a newer vlm-conflict-bench: upgrade to read it.")
     header = parsed(HEADER, Header.model_validate_json, files[HEADER])
     claims = parsed(RESULTS, Claims.model_validate_json, files[RESULTS])
     answers: dict[str, list[Answers]] = {task: [] for task in header.datasets}
@@ -101,9 +108,10 @@ def encode_claims(claims: Claims) -> bytes:
     """`results.json`, with an estimate a line, so that a change reads well in a diff."""
     lists = (
         f'"{name}": [' + ",".join(f"\n{each.model_dump_json(exclude_defaults=True)}" for each in own) + "\n]"
-        for name, own in claims
+        for name, own in (("estimates", claims.estimates), ("judged", claims.judged))
     )
-    return ("{\n" + ",\n".join(lists) + "\n}\n").encode()
+    version = [] if claims.rules == FIRST_RULES else [f'"rules": {claims.rules}']
+    return ("{\n" + ",\n".join([*version, *lists]) + "\n}\n").encode()
 
 
 def content_digest(files: Files) -> str:

@@ -3,6 +3,7 @@
 import datetime
 import json
 import random
+import re
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -13,6 +14,7 @@ from typing import Any
 
 from vlm_conflict_bench.api import Benchmark, benchmark_for, interleaved, spec_for
 from vlm_conflict_bench.api.answer_key import listing_of
+from vlm_conflict_bench.attribution import rules_of
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.backends import make_engine
@@ -30,10 +32,12 @@ from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.requests import Reply, Request, Score
 from vlm_conflict_bench.rows import Row
 
+_RERUN_WITH = ("adapter", "template_args", "thinking")
 _WORST = 5
 """How many times the dtype's tolerance one trial may be off. The mean must be within it."""
 # A near tie can send a greedy reply another way: seldom in float32, and often in half precision.
 _LEAST_SAME_TEXT, _LEAST_SAME_LABEL = 0.95, 0.8
+_SPECIAL_TOKEN = re.compile(r"<[^\s<>]{1,60}>|\[/?THINK\]")
 
 
 @dataclass
@@ -68,12 +72,20 @@ class Agreement:
         if reply.error is not None:
             raise VcbError(f"A trial of {self.task} failed, so nothing is settled: {reply.error}")
         if isinstance(request, Score):
-            pairs = [(each, reply.candidates[name]) for name, each in record.candidates.items()]
-            self.gaps.append(fmean(abs(old.logprob - new.logprob) / new.tokens for old, new in pairs))
-            self.other_token_counts += sum(old.tokens != new.tokens for old, new in pairs)
+            self._add_scores(record, reply)
             return
         again = record.model_copy(update={"response": reply.text, "finish_reason": reply.finish_reason})
-        self.replies.append(again == record if self.exact else _label(again) == _label(record))
+        same = _label(again) == _label(record) and again.unanswered == record.unanswered
+        self.replies.append(same and (not self.exact or _words(again) == _words(record)))
+
+    def _add_scores(self, record: Record, reply: Reply) -> None:
+        if not (record.candidates and reply.candidates):  # refused, then or now
+            if record.candidates:
+                self.replies.append(False)
+            return
+        pairs = [(each, reply.candidates[name]) for name, each in record.candidates.items()]
+        self.gaps.append(fmean(abs(old.logprob - new.logprob) / new.tokens for old, new in pairs))
+        self.other_token_counts += sum(old.tokens != new.tokens for old, new in pairs)
 
     def __str__(self) -> str:
         same = f"{sum(self.replies)} of {len(self.replies)} replies have the same"
@@ -101,7 +113,8 @@ def verify(
     Args:
         folder: The entry.
         own: The verifier's options. An entry supplies only the model's name on the Hub or in an API, its commit,
-            the dtype and the processor's numbers: no path, address, engine argument or leave to run code.
+            the dtype, the processor's numbers, the thinking mode, the template's arguments and an adapter on the
+            Hub: no path, address, engine argument or leave to run code.
             `own.model` is empty unless the model is in a folder, or is served under another name.
         backend: By default the entry's engine.
         catalog: Where the data is.
@@ -113,8 +126,9 @@ def verify(
     files = storage.read_files(folder.resolve())
     header = check_files(folder.name, files).header
     seed = secrets.randbelow(10**9) if seed is None else seed
-    entry, rng = storage.decode(files)[0], random.Random(seed)
-    samples = {task: dict(_requests(entry, task, catalog, items, rng)) for task in header.datasets}
+    (entry, claims), rng = storage.decode(files), random.Random(seed)
+    with rules_of(claims.rules):  # those that chose its trials
+        samples = {task: dict(_requests(entry, task, catalog, items, rng)) for task in header.datasets}
     agreements = [Agreement(task, header.dtype) for task in samples]
     with closing(_engine(header, own, backend)) as engine, Bars("requests") as bars:
         _check_engine(header, engine)
@@ -134,6 +148,11 @@ def verify(
         seed=seed,
         trials={each.task: len(each.replies) for each in agreements},
     )
+
+
+def _words(record: Record) -> tuple[str, str | None]:
+    """A reply and how it ended. The first release kept no special tokens, so those are not compared."""
+    return _SPECIAL_TOKEN.sub("", record.response or "").strip(), record.finish_reason
 
 
 def _label(record: Record) -> str | None:
@@ -172,6 +191,10 @@ def _requests(
 def _engine(header: Header, own: EngineOptions, backend: str | None) -> Engine:
     if hidden := settings.withheld(header.processor):
         raise VcbError(f"The entry withholds the processor's {hidden[0]}, so it cannot be rerun.")
+    if hidden := [
+        name for name in settings.withheld(header.engine_settings) if name.split(".")[0] in _RERUN_WITH
+    ]:
+        raise VcbError(f"The entry withholds {hidden[0]}, so it cannot be rerun.")
     if header.on_hub and own.model:
         raise VcbError(f"The entry is of {header.model} on the Hub: leave --model out.")
     # A name without a commit could be that of a folder here, or of a stranger's repository.
@@ -186,8 +209,22 @@ def _engine(header: Header, own: EngineOptions, backend: str | None) -> Engine:
         revision=header.revision if header.on_hub else None,
         dtype=header.dtype or "auto",
         processor_args=header.processor,
+        thinking=header.engine_settings.get("thinking", "as-template" if header.protocol == 1 else None),
+        template_args=header.engine_settings.get("template_args", {}),
+        adapter=_adapter(header, own),
     )
     return make_engine(backend, options)
+
+
+def _adapter(header: Header, own: EngineOptions) -> str | None:
+    """One in a folder is the verifier's to give, by itself or within the model's folder."""
+    if header.adapter is None or not header.adapter.on_hub:
+        if header.adapter and not (own.adapter or own.model):
+            raise VcbError("The entry's adapter is not on the Hub: give its folder with --adapter.")
+        return own.adapter
+    if own.adapter:
+        raise VcbError(f"The entry's adapter is {header.adapter.name} on the Hub: leave --adapter out.")
+    return f"{header.adapter.name}@{header.adapter.revision}"
 
 
 def _check_engine(header: Header, engine: Engine) -> None:
@@ -197,6 +234,9 @@ def _check_engine(header: Header, engine: Engine) -> None:
     if header.can_score and not info.can_score:
         raise VcbError("The entry has candidates' scores, and this engine cannot give any.")
     used = settings.public(json.loads(json.dumps(info.settings)))  # as run.json would hold them
+    adapter = info.settings.get("adapter", {}).get("revision")
+    if adapter != (due := header.adapter and header.adapter.revision):
+        raise VcbError(f"This adapter's revision is {adapter}, and the entry's is {due}.")
     ours, theirs = (dict(settings.flattened(each)) for each in (used, header.engine_settings))
     for name in sorted(name for name in ours | theirs if ours.get(name) != theirs.get(name)):
         here, there = (storage.quoted(each.get(name)) for each in (ours, theirs))

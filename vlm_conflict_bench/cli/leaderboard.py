@@ -116,6 +116,9 @@ def verify(
     entities: Entities = None,
     domains: Domains = None,
     plugin: Plugins = None,
+    adapter: Annotated[
+        str | None, Option(metavar="DIR", help="The entry's adapter, if it is not on the Hub.")
+    ] = None,
 ) -> None:
     """Ask the model a random sample of an entry's trials again. Exits with 1 if it answers otherwise."""
     if record and items < _FEWEST_RECORDED:
@@ -131,6 +134,7 @@ def verify(
         engine_args=assignments(engine_arg, "--engine-arg"),
         trust_remote_code=trust_remote_code,
         base_url=base_url,
+        adapter=adapter,
     )
     catalog = Catalog(**_given(data=data, entities=entities, domains=domains))
     agreements, rerun = verifying.verify(entry, own, backend, catalog, items, seed)
@@ -174,7 +178,7 @@ def show(
 
 @board.command()
 def rescore(entries: Entries, plugin: Plugins = None) -> None:
-    """For maintainers: write each entry's results anew, after a change to the scoring."""
+    """For maintainers: write each entry's stated results anew, by today's rules where its trials allow."""
     from vlm_conflict_bench.leaderboard import checking, storage
 
     for folder in storage.entry_folders(entries):
