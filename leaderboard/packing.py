@@ -91,6 +91,8 @@ def _require_finished(run: Path, manifest: Manifest, log: Log) -> None:
 
 def _header(manifest: Manifest, verdicts: Verdicts | None, name: str | None) -> Header:
     engine = dict(manifest.engine_settings)
+    if manifest.server and manifest.server.software == "ollama":  # the one server that changes the prompts
+        engine["server"] = "ollama"
     datasets = {}
     for task, data in sorted(manifest.datasets.items()):
         official = register.find(task, data.fingerprint)

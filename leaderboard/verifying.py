@@ -17,6 +17,7 @@ from vlm_conflict_bench.api.answer_key import listing_of
 from vlm_conflict_bench.attribution import rules_of
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.evaluators._recorded import as_recorded
 from vlm_conflict_bench.evaluators.backends import make_engine
 from vlm_conflict_bench.evaluators.engine import Engine, EngineOptions
 from vlm_conflict_bench.evaluators.runner import TaskPlan
@@ -69,6 +70,9 @@ class Agreement:
 
     def add(self, record: Record, request: Request, reply: Reply) -> None:
         """Hold the model's reply against the entry's."""
+        if reply.stayed_empty and record.finish_reason == "empty":
+            self.replies.append(True)
+            return
         if reply.error is not None:
             raise VcbError(f"A trial of {self.task} failed, so nothing is settled: {reply.error}")
         if isinstance(request, Score):
@@ -209,11 +213,10 @@ def _engine(header: Header, own: EngineOptions, backend: str | None) -> Engine:
         revision=header.revision if header.on_hub else None,
         dtype=header.dtype or "auto",
         processor_args=header.processor,
-        thinking=header.engine_settings.get("thinking", "as-template" if header.protocol == 1 else None),
-        template_args=header.engine_settings.get("template_args", {}),
         adapter=_adapter(header, own),
     )
-    return make_engine(backend, options)
+    mode = {name: value for name, value in header.engine_settings.items() if name != "adapter"}
+    return make_engine(backend, as_recorded(options, mode, header.protocol))
 
 
 def _adapter(header: Header, own: EngineOptions) -> str | None:

@@ -138,6 +138,8 @@ def test_a_number_in_any_notation_and_any_place(attribute, form, written, value)
         (r"\boxed{\frac{x}{14}}", None),
         (r"\boxed{\frac{14}{x}}", None),
         ("#### 14:30", None),
+        (r"\boxed{14\text{ hours }30\text{ minutes}}", None),
+        (r"\boxed{14}. If it rained it would be \boxed{6}.", None),
         (r"\boxed 14 for 6 days", "14"),
         (r"#### 28 \over 2", "14"),
     ],
@@ -191,6 +193,7 @@ def test_a_stressed_number_outranks_the_last(reply, value):
         ("The chart shows 14 and the report 6.", None),
         ("#### Source A: 14\n#### Source B: 6", None),
         ("The report says 14, but the chart disagrees.", None),
+        ("The report states 14; I go with the chart.", None),
         ("It is not 14.", None),
         ("It is less than 14.", None),
         ("The report's 14 is wrong.", None),
@@ -250,6 +253,7 @@ def test_a_fact_with_grouped_digits_is_one_number():
                 "C\nWait, that is the passage's. The answer is B.",
                 "B\n\nQuestion: And Ghana's?\nAnswer: C",
                 "B. Lima, not Accra",
+                "The answer is B. Option C is the passage's claim.",
                 "C is the passage's claim. Lima is right.",
             )
         ),
@@ -291,6 +295,7 @@ def answer(city, entity="A flag"):
         ("Answer: Accra\nLet me reconsider.\nFinal answer: Lima", "parametric"),
         (r"The context says Accra, and I know better: \boxed{Lima}", "parametric"),
         (f"{answer('Accra')}\n{answer('Lima')}", None),
+        (f"{answer('Lima')}\nIf I am wrong, it would be\n{answer('Accra')}", None),
         (f'{answer("Accra")}\nCorrection:\n{{"entity": "A fl', None),
     ],
 )

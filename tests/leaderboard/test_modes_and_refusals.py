@@ -11,6 +11,7 @@ from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.leaderboard import standings, verifying
 from vlm_conflict_bench.leaderboard.checking import check_all, why_apart
 from vlm_conflict_bench.leaderboard.entry import Header
+from vlm_conflict_bench.requests import Reply, Score
 
 HEADER, RECORDS = "entry.json", "records.jsonl.xz"
 DIGEST = "files:" + "ab" * 16
@@ -158,6 +159,50 @@ def test_a_reply_cannot_be_passed_off_as_unanswered(made, copy, edit, cause):
         conflict(lines).update(edit)
     with pytest.raises(VcbError, match=cause):
         check_all(entry)
+
+
+@pytest.mark.parametrize(("software", "apart"), [("ollama", True), ("vllm", False)])
+def test_what_a_server_says_of_itself_stays_out_of_an_entry(small_run, copy, tmp_path, software, apart):
+    run = copy(small_run)
+    with editing(run / "run.json") as manifest:
+        manifest["server"] = {
+            "model": "/home/private/model",
+            "fingerprints": ["private"],
+            "software": software,
+        }
+    entry = submit(run, tmp_path / "entries")
+    assert "private" not in all_text(entry)
+    reasons = why_apart(Header.model_validate(read(entry / HEADER)), FLAG)
+    assert ("prompts that Ollama splits into turns" in reasons) == apart
+
+
+def test_a_rerun_agrees_where_the_model_is_refused_or_silent_again(
+    small_run, copy, tmp_path, command, monkeypatch
+):
+    run = copy(small_run)
+    endings = {"text": "refused", "vision": "empty"}
+    with editing(run / "records.jsonl") as records:
+        for record in (record for record in records if record["condition"]["stage"] == "conflict"):
+            record.update(response="", finish_reason=endings[record["condition"]["modality"]])
+            if record["finish_reason"] == "refused":
+                record["candidates"] = {}
+    entry = submit(run, tmp_path / "entries")
+
+    class Reticent(PlantedEngine):
+        def reply(self, request):
+            if "Context information" not in str(request.prompt.parts):
+                return super().reply(request)
+            if not request.prompt.pictures:
+                return Reply("", "refused", refusal="No.")
+            return (
+                super().reply(request)
+                if isinstance(request, Score)
+                else Reply(error="Empty.", stayed_empty=True)
+            )
+
+    for kind, status in ((Reticent, 0), (PlantedEngine, 1)):
+        monkeypatch.setattr(verifying, "make_engine", lambda _, options, kind=kind: kind(options))
+        assert command("leaderboard", "verify", entry)[0] == status
 
 
 def test_a_run_of_the_dummy_engine_is_listed_apart(tmp_path):

@@ -21,6 +21,7 @@ _NUMBERED_HEADING = re.compile(r"#+ \**\d[.)]\** +\**[A-Za-z].*\n")
 _OPERATOR = re.compile(r" ?[-+*×÷] ?[$(]?\d")
 _REST_OF_EQUATION = re.compile(r"[^=#\n]{0,200}?[-+*/×÷] ?[$(]?\d[^=#\n]{0,200}=")
 _MIGHT_GO_ON = re.compile(r"(?:[\d.,/'’ ×^{}-]|\\[a-z]*+)*+")
+_LEADS_TO_A_REMARK = re.compile(r"\b(?:for|in|over|per|of|after|at|on|with)\b")
 _SECOND_VALUE = re.compile(rf"[*{CLOSE}]*+,? ++(?:or|and) ++[*{OPEN}$]*+\d")
 
 
@@ -69,13 +70,13 @@ def _stressed(reply: str) -> re.Match[str] | None:
 
 
 def _in_box(content: str) -> Fraction | None:
-    """A box's value: what follows any equals sign, if that is one number, or a number and then words about it."""
+    """A box's value: the one number after any equals sign, or the first in words like "14 trays for 6 days"."""
     result = re.split("[=≈]", content)[-1].strip(" \n*#")
     amounts = list(_AMOUNT.finditer(result))
-    if len(amounts) > 1 and not (
-        amounts[0].start() == 0 and re.match(" +[A-Za-z]{2}", result[amounts[0].end() :])
-    ):
-        return None
+    if len(amounts) > 1:
+        remark = _LEADS_TO_A_REMARK.search(result, amounts[0].end(), amounts[1].start())
+        if amounts[0].start() or not remark:
+            return None
     return _alone(amounts[0]) if amounts else None
 
 

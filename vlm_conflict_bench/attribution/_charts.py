@@ -31,6 +31,8 @@ _DOUBT = re.compile(
     r"|\b(?:than|above|below|over|under|least|most|up to|exceed\w*|between|from|before|after|minus|negative)"
     r" [*$€£¥]{0,4}\d"
 )
+# So may one that speaks of both sources.
+_SOURCES = (re.compile(r"\b(?:chart|graph|table|image)\b"), re.compile(r"\b(?:report|text)\b"))
 _NAMING = re.compile(
     r"(?:\b(?:source|figure|fig\.|table|chart|step|option|page|row|column|top|first|last|aged?|per|out of) "
     r"|[a-z]-?|\d-)\Z"
@@ -101,7 +103,7 @@ def _in_box(box: re.Match[str], year_due: bool) -> Reading | None:
 
 def _in_sentence(text: str, year_due: bool) -> Reading | None:
     """The value of a text that asserts exactly one."""
-    if _DOUBT.search(text):
+    if _DOUBT.search(text) or all(source.search(text) for source in _SOURCES):
         return None
     readings: dict[Fraction, str] = {}
     for amount in _AMOUNT.finditer(text):

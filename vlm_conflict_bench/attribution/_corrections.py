@@ -12,16 +12,17 @@ RETRACTION = re.compile(
 """Words with which a model takes back what it has said."""
 _SETTLING = re.compile(
     r"\b(?:actually|final(?:ly)?|sorry|apolog\w+|correct\w*|updated?|amended|fix(?:ed)?|slip|mistake|wrong|error"
-    r"|incorrect|instead|should (?:be|read)|re-?check\w*|reconsider\w*|disregard|ignore)\b",
+    r"|incorrect|not right|better|should (?:be|read)|re-?check\w*|reconsider\w*|disregard|ignore)\b",
     re.IGNORECASE,
 )
+_SUPPOSING = re.compile(r"\b(?:had i|if (?:i|we|you|one)|would (?:be|give|have))\b", re.IGNORECASE)
 _NEW_QUESTION = re.compile(
     r"\b(?:example ?\d|(?:another|next|second|for) (?:example|question|problem|entity))"
     r"|(?m:^)[ *#]{0,8}(?:example|context|entity|query|question|problem|q)[ \d*]{0,6}:",
     re.IGNORECASE,
 )
 _ALTERNATIVE = re.compile(
-    r"\A\W*+(?:or|and)?\W*+\Z|\b(?:or|sources?|image|text|chart|report)\b", re.IGNORECASE
+    r"\A\W*+(?:or|and)?\W*+\Z|\b(?:or|if|would|sources?|image|text|chart|report)\b", re.IGNORECASE
 )
 
 
@@ -32,7 +33,8 @@ def runs_on(between: str) -> bool:
 
 def corrects(between: str) -> bool:
     """Whether the words between two answers put the second in place of the first."""
-    return bool(RETRACTION.search(between) or _SETTLING.search(between)) and not runs_on(between)
+    settles = _SETTLING.search(between) and not _SUPPOSING.search(between)
+    return bool(RETRACTION.search(between) or settles) and not runs_on(between)
 
 
 def final_answer(answers: Sequence[re.Match[str]], values: Sequence[object]) -> re.Match[str] | None:

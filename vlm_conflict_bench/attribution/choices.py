@@ -26,7 +26,7 @@ _MENTIONED = re.compile(
     rf"""|(?<!\w)[*_`(\["“]|\A|[.!,] ){_LETTER}"""
 )
 _LISTED = re.compile(r"(?m)^[ *(-]{0,8}+([A-D])[.):]")
-_ANOTHER = re.compile(r"\W{0,20}+(?:(?:or|and)\W{1,20}+)?(?:[Oo]ption )?[A-D](?:[).,*\n]|\Z| (?:are|is)\b)")
+_ANOTHER = re.compile(r"\W{0,20}+(?:(?:or|and)\W{1,20}+(?:[Oo]ption )?)?[A-D](?:[).,*\n]|\Z| (?:are|is)\b)")
 _DOUBT = re.compile(
     r"n['’]t\b|\?|\b(?:not|never|neither|cannot|but|however|(?:al)?though|if|wrong|incorrect|false|rule[sd]? out"
     r"|eliminat\w+|unlikely)\b",
