@@ -1,5 +1,9 @@
 """Finding a model's files, and what they say of it, before any weights are fetched."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from vlm_conflict_bench.errors import VcbError
@@ -54,6 +58,21 @@ class Checkpoint(ModelFiles):
     def loading(self) -> dict[str, Any]:
         """The arguments that make a library load exactly this checkpoint, with the weights that it needs."""
         return {"revision": self.pinned, "trust_remote_code": self.trusted}
+
+    @contextmanager
+    def base_alone(self) -> Iterator[str]:
+        """A name by which a library loads the model without an adapter that lies beside its weights.
+
+        transformers would add that adapter and report on it alone, and vLLM would take its file for the model's.
+        """
+        if not self.has_adapter:
+            yield self.name
+            return
+        with TemporaryDirectory() as folder:
+            for path in self.folder.resolve().iterdir():
+                if not path.name.startswith("adapter_"):
+                    Path(folder, path.name).symlink_to(path)
+            yield folder
 
     @property
     def half_dtype(self) -> str:

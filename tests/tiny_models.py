@@ -307,11 +307,11 @@ def save_adapter(folder, base, merged=None, seed=0, **settings):
 
     torch.manual_seed(seed)
     model = tf.AutoModelForImageTextToText.from_pretrained(base, dtype=torch.float32)
-    usual = {"r": 4, "lora_alpha": 8, "target_modules": r".*(language|text)_model.*\.(q|v|up|down)_proj"}
+    usual = {"r": 4, "lora_alpha": 8, "target_modules": r".*language_model.*\.(q|v|up|down)_proj"}
     adapted = peft.get_peft_model(model, peft.LoraConfig(**usual | settings))
     for weights in adapted.parameters():
         if weights.requires_grad:
-            torch.nn.init.normal_(weights, std=0.03 if weights.shape[-1] > 100 else 0.1)
+            torch.nn.init.normal_(weights, std=0.1)
     adapted.save_pretrained(folder)
     if merged:
         adapted.merge_and_unload().save_pretrained(merged)

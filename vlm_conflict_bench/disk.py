@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,9 +32,12 @@ def writing(path: Path) -> Iterator[None]:
     """Within this block, a fault of the disk that names no file, as a full disk's does not, names this one."""
     try:
         yield
-    except OSError as error:
-        if error.filename is None and error.errno in NO_ROOM:
-            raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+    except Exception as error:
+        # A library that is written in Rust, such as safetensors, has the number only in its message.
+        quoted = re.search(r"\(os error (\d+)\)", str(error))
+        number = int(quoted[1]) if quoted else getattr(error, "errno", 0)
+        if number in NO_ROOM and getattr(error, "filename", None) is None:
+            raise OSError(number, os.strerror(number), str(path)) from error
         raise
 
 

@@ -1,9 +1,5 @@
 """Loading a checkpoint and its adapter, so that no weight is left random and none is left out."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import transformers
@@ -35,7 +31,7 @@ def loader_for(checkpoint: Checkpoint, text_only: bool) -> Any:
 def load_model(loader: Any, checkpoint: Checkpoint, dtype: str, device: str) -> Any:
     """The model, ready to run."""
     try:
-        with _base_alone(checkpoint) as name:
+        with checkpoint.base_alone() as name:
             model, report = loader.from_pretrained(
                 name, dtype=dtype, device_map=device, output_loading_info=True, **checkpoint.loading
             )
@@ -48,19 +44,6 @@ def load_model(loader: Any, checkpoint: Checkpoint, dtype: str, device: str) -> 
     if checkpoint.adapter:
         _add_adapter(model, checkpoint.adapter, checkpoint.name)
     return model.eval()
-
-
-@contextmanager
-def _base_alone(checkpoint: Checkpoint) -> Iterator[str]:
-    """A name to load it by. transformers would add an adapter that it finds there, and report on that alone."""
-    if not checkpoint.has_adapter:
-        yield checkpoint.name
-        return
-    with TemporaryDirectory() as folder:
-        for path in checkpoint.folder.resolve().iterdir():
-            if not path.name.startswith("adapter_"):
-                Path(folder, path.name).symlink_to(path)
-        yield folder
 
 
 def _add_adapter(model: Any, adapter: Adapter, base: str) -> None:

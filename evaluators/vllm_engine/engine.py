@@ -4,6 +4,7 @@ import dataclasses
 import gc
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from importlib.util import find_spec
 from itertools import chain
 from typing import Any
@@ -98,6 +99,7 @@ class VllmEngine(LocalEngine):
             if key not in known:
                 raise VcbError(f"vLLM has no engine argument {key!r}.")
         self.llm: Any = None
+        self._held = ExitStack()
         self.queue: Queue | None = None
         super().__init__(
             options, {key: value for key, value in options.engine_args.items() if key not in _CAPACITY}
@@ -119,7 +121,7 @@ class VllmEngine(LocalEngine):
         if "distributed_executor_backend" not in arguments and "nnodes" not in arguments:
             os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
         try:
-            self.llm = self._vllm.LLM(self.checkpoint.name, **arguments)
+            self.llm = self._vllm.LLM(self._held.enter_context(self.checkpoint.base_alone()), **arguments)
         except (VLLMError, OSError, ValueError, TypeError, RuntimeError, AssertionError) as error:
             raise VcbError(f"vLLM could not start {self.checkpoint.name}: {in_one_line(error)}") from error
         lora = _lora.load(self.llm, adapter) if adapter else None
@@ -140,6 +142,7 @@ class VllmEngine(LocalEngine):
             self.llm.llm_engine.engine_core.shutdown()
             self.llm = self.queue = None
             gc.collect()
+        self._held.close()
 
     def _unnamed_image_token(self) -> str:
         """Models with code of their own, such as Phi-3.5 and InternVL2, have their placeholder only in vLLM."""

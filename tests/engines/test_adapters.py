@@ -6,9 +6,9 @@ from contextlib import closing
 
 import pytest
 import vllm_setup
-from reference_model import SMOLVLM, Reference, noise
+from reference_model import Reference, noise
 from safetensors.torch import load_file, save_file
-from tiny_models import save_adapter
+from tiny_models import llava, save, save_adapter
 
 import vlm_conflict_bench as vcb
 from vlm_conflict_bench.evaluators._adapter import Adapter
@@ -39,14 +39,14 @@ def made(model, adapter=None, backend="transformers", **options):
     return make_engine(backend, EngineOptions(str(model), adapter=adapter and str(adapter), **options))
 
 
-def assert_answers_as(engine, merged, base, **processor_args):
+def assert_answers_as(engine, merged, base):
     engine.start(lambda: [SCORE, REPLY])
     replies, chat = dict(engine.run([SCORE, REPLY])), engine.tokeniser.chat
     assert not any("slower" in note for note in engine.notes)
-    reference, context = Reference(merged, **processor_args), chat.text(PROMPT, SCORE.start)
+    reference, context = Reference(merged), chat.text(PROMPT, SCORE.start)
     due = reference.score(context, "1825", PROMPT.pictures)[0]
     assert replies[SCORE].candidates["n"].logprob == pytest.approx(due, abs=1e-3)
-    assert abs(due - Reference(base, **processor_args).score(context, "1825", PROMPT.pictures)[0]) > 0.05
+    assert abs(due - Reference(base).score(context, "1825", PROMPT.pictures)[0]) > 0.05
     text, _ = reference.generate(chat.text(PROMPT), PROMPT.pictures, 6, engine.tokeniser.stop_ids)
     assert replies[REPLY].text.strip() == text
 
@@ -151,12 +151,19 @@ def test_without_peft_an_adapter_says_what_to_install(trained, monkeypatch):
 
 @pytest.mark.vllm
 def test_on_vllm_too_and_modules_that_it_has_no_place_for_are_noticed(tmp_path):
-    adapter = save_adapter(tmp_path / "adapter", SMOLVLM, tmp_path / "merged")
-    options = {"dtype": "float32", "processor_args": vllm_setup.PROCESSOR_ARGS}
-    with closing(made(adapter, backend="vllm", engine_args=vllm_setup.ENGINE_ARGS, **options)) as engine:
-        assert_answers_as(engine, tmp_path / "merged", SMOLVLM, **vllm_setup.PROCESSOR_ARGS)
+    base = save(tmp_path / "base", *llava(head_dim=64))  # the only size of head that the CPU build has
+    adapter = save_adapter(tmp_path / "adapter", base, tmp_path / "merged")
+    both = shutil.copytree(adapter, shutil.copytree(base, tmp_path / "both"), dirs_exist_ok=True)
+    weights = load_file(base / "model.safetensors")  # vLLM reads CLIP's weights only under their older names
+    save_file(
+        {name.replace("vision_tower.", "vision_tower.vision_model."): t for name, t in weights.items()},
+        both / "model.safetensors",
+    )
+    arguments = vllm_setup.ENGINE_ARGS | {"max_num_seqs": 8, "kv_cache_memory_bytes": 2**26}
+    with closing(made(both, backend="vllm", dtype="float32", engine_args=arguments)) as engine:
+        assert_answers_as(engine, tmp_path / "merged", base)
         astray = rewritten(
-            adapter, tmp_path / "astray", lambda w: {name.replace(".7.", ".77."): t for name, t in w.items()}
+            adapter, tmp_path / "astray", lambda w: {name.replace(".1.", ".77."): t for name, t in w.items()}
         )
         engine.llm.llm_engine.remove_lora(1)
         with pytest.raises(vcb.VcbError, match=r"would ignore 4 modules.*layers\.77"):

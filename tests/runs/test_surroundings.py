@@ -103,8 +103,15 @@ def test_a_file_that_cannot_grow_is_named_and_the_run_resumes(tmp_path, vcb):
     assert vcb(*DUMMY.split(), cwd=tmp_path).returncode == 0
 
 
-def test_a_full_disk_names_the_file_and_leaves_the_old_one(tmp_path):
+@pytest.mark.parametrize(
+    "fault",
+    [
+        OSError(errno.ENOSPC, "No space left on device"),
+        Exception("Error while serializing: I/O error: No space left on device (os error 28)"),
+    ],
+)
+def test_a_full_disk_names_the_file_and_leaves_the_old_one(tmp_path, fault):
     (path := tmp_path / "run.json").write_text("old")
     with pytest.raises(OSError, match=r"No space left.*run\.json"), disk.replacing(path):
-        raise OSError(errno.ENOSPC, "No space left on device")
+        raise fault
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
