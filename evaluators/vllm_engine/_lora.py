@@ -25,16 +25,20 @@ def why_not(adapter: Adapter, engine_args: Mapping[str, Any]) -> str | None:
     for name in adapter.weights("meta"):
         if not _LORA_WEIGHT.search(name):
             return f"replaces the weights {name}"
+        if ".lm_head." in name:  # vLLM's wrapper of it fails on `prompt_logprobs`
+            return "changes the output layer"
         if _PICTURE_SIDE.search(name) and not engine_args.get("enable_tower_connector_lora"):
             return f"changes how pictures are encoded ({name})"
     return None
 
 
 def arguments(adapter: Adapter) -> dict[str, Any]:
-    """The engine arguments that it needs."""
+    """The engine arguments that it needs. vLLM would otherwise make room for a LoRA in every module."""
+    paths = [_LORA_WEIGHT.sub("", name).split(".") for name in adapter.weights("meta")]
     return {
         "enable_lora": True,
         "max_lora_rank": next(rank for rank in _RANKS if rank >= _rank(adapter)),
+        "lora_target_modules": sorted({"experts" if "experts" in path else path[-1] for path in paths}),
         "worker_extension_cls": f"{__name__}.{WorkerExtension.__name__}",
     }
 
@@ -67,8 +71,11 @@ class WorkerExtension:
     def unused_lora_modules(self) -> list[str]:
         """The adapter's modules that are not among those to which this worker applies a LoRA."""
         manager = self.model_runner.lora_manager._adapter_manager
-        names = (name.removesuffix(".base_layer") for name in manager.get_adapter(_ID).loras)
-        return [name for name in names if name not in manager.modules]
+        adapter = manager.get_adapter(_ID)
+        used = {id(manager._get_lora_layer_weights(adapter, module)) for module in manager.modules}
+        # The first half of a fused layer of experts has been stacked into the module whose name it extends.
+        weights = {name: adapter.loras.get(name.removesuffix(".base_layer")) for name in adapter.loras}
+        return [name for name, each in weights.items() if each is None or id(each) not in used]
 
 
 def _rank(adapter: Adapter) -> int:
