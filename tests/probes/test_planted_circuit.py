@@ -43,11 +43,11 @@ def run(scripted_run, tmp_path_factory):
 
 
 def moved(results, sign, metric="margin_change", **where):
-    """The layers at which a curve is clearly off zero. It must be on that side."""
+    """The layers at which a curve is clearly off zero, and None if its mean is. It must be on that side."""
     own = [e for e in results.estimates if e.metric == metric and where.items() <= e.slice.items()]
     assert len(own) > LAYERS
     assert all(sign * e.value > -0.1 for e in own)
-    return {e.slice["layer"] for e in own if sign * e.value > 0.1}
+    return {e.slice.get("layer") for e in own if sign * e.value > 0.1}
 
 
 def test_the_mlp_sweep_finds_the_layer_that_recalls(run):
@@ -62,3 +62,7 @@ def test_the_attention_sweep_finds_the_layer_that_hears_and_that_the_mlp_mediate
     assert moved(results, 1, variant="masked", modality="vision") == set(range(HEARS, LAYERS))
     assert moved(results, 1, variant="restored", modality="vision") == set()
     assert moved(results, 1, "mediated_margin", modality="vision") == set(range(HEARS, LAYERS))
+    # Only the picture has this circuit, so all of that is a contrast with the name.
+    assert moved(results, 1, "margin_gap_change", variant="masked") == {*range(HEARS, LAYERS), None}
+    assert moved(results, 1, "margin_gap_change", variant="restored") == set()
+    assert moved(results, 1, "mediated_margin_gap") == {*range(HEARS, LAYERS), None}

@@ -10,22 +10,25 @@ from vlm_conflict_bench.attribution import FactLabel
 from vlm_conflict_bench.benchmarks.context_memory.labels import rules_label
 from vlm_conflict_bench.benchmarks.context_memory.measures import margin
 from vlm_conflict_bench.metrics.context_memory import MODALITIES
-from vlm_conflict_bench.probes.means import PERCENT, mean
+from vlm_conflict_bench.probes._modality_gaps import CLEAN_COLUMN, MARGIN, PAIR, RATE, UNIT, gaps
+from vlm_conflict_bench.probes.means import PERCENT, POINTS, mean
 from vlm_conflict_bench.records import Record
-
-_PAIR, _CLEAN = ["entity", "pair_id"], ("clean", -1)
-_UNIT = "entities"
+from vlm_conflict_bench.remarks import Remark
 
 
-def measures(records: Sequence[Record]) -> Iterator[Named]:
-    """Each curve over all relations and for each, on the pairs that have both modalities.
+def measures(records: Sequence[Record], by_relation: bool = True) -> Iterator[Named]:
+    """Each modality's curves and their contrasts, on the pairs that have both modalities.
 
     A reply without a complete answer counts as `neither`: an intervention that breaks the model must show.
+
+    Args:
+        records: Of one sweep, on one task or several. Entities of different tasks are distinct.
+        by_relation: Give each relation's curves too, after those over all relations.
     """
     trials = pd.DataFrame(
         {
-            "entity": str(r.item_id),
-            "layer": _CLEAN[1],
+            "entity": f"{r.task}/{r.item_id}",
+            "layer": CLEAN_COLUMN[1],
             **r.condition,
             "margin": margin(r),
             "label": None if r.response is None else rules_label(r) or "neither",
@@ -34,40 +37,55 @@ def measures(records: Sequence[Record]) -> Iterator[Named]:
     )
     if trials.empty:
         return
-    trials = trials[trials.groupby(_PAIR)["modality"].transform("nunique") == len(MODALITIES)]
-    generated = trials["label"].notna().groupby([trials[name] for name in _PAIR]).transform("all")
+    trials = trials[trials.groupby(PAIR)["modality"].transform("nunique") == len(MODALITIES)]
+    generated = trials["label"].notna().groupby([trials[name] for name in PAIR]).transform("all")
     trials = trials.assign(label=trials["label"].where(generated))
-    for relation in (None, *sorted(set(trials["relation"]))):
-        own = trials[trials["relation"] == relation] if relation else trials
-        for modality, part in own.groupby("modality"):
-            where = ({"relation": relation} if relation else {}) | {"modality": str(modality)}
-            yield from ((metric, where | dict(point), measure) for metric, point, measure in _curves(part))
+    yield from _of_pairs(trials)
+    for relation in sorted(set(trials["relation"])) if by_relation else ():
+        for metric, where, measure in _of_pairs(trials[trials["relation"] == relation]):
+            yield metric, {"relation": relation, **where}, measure
 
 
-def _curves(trials: pd.DataFrame) -> Iterator[Named]:
+def _of_pairs(trials: pd.DataFrame) -> Iterator[Named]:
+    replied = trials.dropna(subset="label")
+    with_replies, pairs = (len(each.drop_duplicates(PAIR)) for each in (replied, trials))
+    notes = []
+    if with_replies < pairs:
+        notes.append(Remark("left_out", f"Only {with_replies} of {pairs} pairs were probed with --generate."))
+    for modality, own in trials.groupby("modality"):
+        for metric, point, measure in _curves(own, notes):
+            yield metric, {"modality": str(modality), **point}, measure
+    yield from gaps(trials, "margin", MARGIN)
+    replied = replied.assign(parametric=100.0 * (replied["label"] == "parametric"))
+    for metric, point, measure in gaps(replied, "parametric", RATE):
+        yield metric, point, measure.warn(*notes)
+
+
+def _curves(trials: pd.DataFrame, notes_on_replies: Sequence[str]) -> Iterator[Named]:
     margins, labels = (
-        trials.pivot(index=_PAIR, columns=["variant", "layer"], values=name) for name in ("margin", "label")
+        trials.pivot(index=PAIR, columns=["variant", "layer"], values=name) for name in ("margin", "label")
     )
     labels = labels.dropna()
     columns: list[Any] = list(margins.columns)
-    for column in sorted(columns, key=lambda each: (each != _CLEAN, each)):
+    for column in sorted(columns, key=lambda each: (each != CLEAN_COLUMN, each)):
         variant, layer = column
-        point = {"variant": variant} | ({} if column == _CLEAN else {"layer": int(layer)})
-        yield "parametric_margin", point, mean(margins[column], _UNIT)
-        if column != _CLEAN:
-            yield "margin_change", point, mean(margins[column] - margins[_CLEAN], _UNIT)
+        point = {"variant": variant} | ({} if column == CLEAN_COLUMN else {"layer": int(layer)})
+        yield "parametric_margin", point, mean(margins[column], UNIT)
+        if column != CLEAN_COLUMN:
+            yield "margin_change", point, mean(margins[column] - margins[CLEAN_COLUMN], UNIT)
         if variant == "restored":
-            yield (
-                "mediated_margin",
-                {"layer": int(layer)},
-                mean(margins["masked", layer] - margins[column], _UNIT),
-            )
+            mediated = margins["masked", layer] - margins[column]
+            yield "mediated_margin", {"layer": int(layer)}, mean(mediated, UNIT)
         if labels.empty:
             continue
-        for name in get_args(FactLabel):
-            yield f"{name}_rate", point, mean(100.0 * (labels[column] == name), _UNIT, PERCENT)
-        if column != _CLEAN:
-            change = 100.0 * (labels[column] == "parametric") - 100.0 * (labels[_CLEAN] == "parametric")
-            yield "parametric_rate_change", point, mean(change, _UNIT)
+        rates = {
+            f"{name}_rate": mean(100.0 * (labels[column] == name), UNIT, PERCENT)
+            for name in get_args(FactLabel)
+        }
+        if column != CLEAN_COLUMN:
+            parametric = 100.0 * (labels == "parametric")
+            change = parametric[column] - parametric[CLEAN_COLUMN]
+            rates["parametric_rate_change"] = mean(change, UNIT, POINTS)
         answered = margins[column].reindex(labels.index).where(labels[column] != "neither")
-        yield "margin_without_neither", point, mean(answered, _UNIT)
+        for metric, measure in (rates | {"margin_without_neither": mean(answered, UNIT)}).items():
+            yield metric, point, measure.warn(*notes_on_replies)

@@ -1,5 +1,6 @@
 """Means with standard errors. A sweep has thousands, so their intervals come from Student's t, not a bootstrap."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -10,7 +11,8 @@ from vlm_conflict_bench.metrics.bootstrap import FEW
 from vlm_conflict_bench.remarks import Remark
 from vlm_conflict_bench.results import Measure
 
-PERCENT = (0.0, 100.0)
+PERCENT, POINTS = (0.0, 100.0), (-100.0, 100.0)
+"""What a rate can be, and a difference of two."""
 
 
 def mean(values: "pd.Series[float]", unit: str, bounds: tuple[float, float] = (-np.inf, np.inf)) -> Measure:
@@ -27,15 +29,18 @@ def mean(values: "pd.Series[float]", unit: str, bounds: tuple[float, float] = (-
             reason=Remark("few_cases", f"a standard error needs two or more {unit}, and this rests on one"),
         )
     error = float(np.sqrt(count / (count - 1) * np.square(deviations).sum()) / len(known))
-    measure = with_interval(centre, error, count - 1, len(known), bounds)
-    if count < FEW:
-        return measure.warn(Remark("few_cases", f"Only {count} {unit}: the standard errors are rough."))
-    return (
-        measure
-        if error
-        else measure.warn(
-            Remark("no_variation", f"The {unit} do not vary here, so the interval understates the doubt.")
-        )
+    return _with_doubts(with_interval(centre, error, count - 1, len(known), bounds), count, unit)
+
+
+def difference_of_means(first: Sequence[float], second: Sequence[float], unit: str) -> Measure:
+    """One group's mean minus another's, with Welch's standard error and the smaller group's degrees of freedom."""
+    value, sizes = float(np.mean(first) - np.mean(second)), (len(first), len(second))
+    if min(sizes) == 1:
+        reason = Remark("few_cases", f"a standard error needs two or more {unit} on each side")
+        return Measure(value=value, n=sum(sizes), reason=reason)
+    error = float(np.hypot(stats.sem(first), stats.sem(second)))
+    return _with_doubts(
+        with_interval(value, error, min(sizes) - 1, sum(sizes)), min(sizes), f"{unit} on a side"
     )
 
 
@@ -46,6 +51,16 @@ def with_interval(
     reach = _critical(freedom) * error
     low, high = max(value - reach, bounds[0]), min(value + reach, bounds[1])
     return Measure(value=value, low=low, high=high, n=n, standard_error=error)
+
+
+def _with_doubts(measure: Measure, count: int, unit: str) -> Measure:
+    if count < FEW:
+        return measure.warn(Remark("few_cases", f"Only {count} {unit}: the standard errors are rough."))
+    if not measure.standard_error:
+        return measure.warn(
+            Remark("no_variation", f"The {unit} do not vary here, so the interval understates the doubt.")
+        )
+    return measure
 
 
 @cache

@@ -1,12 +1,16 @@
 """From a probe's records to its estimates. Needs no model and no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pandas as pd
+
+from vlm_conflict_bench.api import Named, split
 from vlm_conflict_bench.probes import conflict_measures
 from vlm_conflict_bench.probes.store import ProbeFolder, Sweep
 from vlm_conflict_bench.probes.supernode_search import measures as feature_measures
+from vlm_conflict_bench.probes.supernode_search._profiles import Profiles, profiles_file
 from vlm_conflict_bench.probes.supernode_search.findings import Findings, findings_file
 from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.remarks import Remark
@@ -16,7 +20,11 @@ from vlm_conflict_bench.runs.scoring import score
 
 @dataclass
 class Probed:
-    """One sweep on one task. `coverage` counts its trials as items, and its records as trials."""
+    """One sweep on one task. `coverage` counts its trials as items, and its records as trials.
+
+    A pool of tasks has the dataset's name as its `task`, lists them in `pooled`, and leaves the records to them.
+    Supernodes have `findings`, and `profiles` unless the folder is from the first release or was interrupted.
+    """
 
     name: str
     task: str
@@ -25,15 +33,20 @@ class Probed:
     coverage: Coverage
     findings: Findings | None
     estimates: list[Estimate] = field(default_factory=list)
+    profiles: Profiles | None = None
+    pooled: list[str] = field(default_factory=list)
 
     @property
     def title(self) -> str:
         """The sweep and the task."""
-        return f"{self.name} on {self.task}"
+        return f"{self.name} on {self.task}" + (", pooled" if self.pooled else "")
 
 
 def probed(folder: ProbeFolder) -> list[Probed]:
-    """A sweep's tasks. A trial with a failed or missing record is in no estimate."""
+    """A sweep's tasks, and then their pool if several domains have records.
+
+    A trial with a failed or missing record is in no estimate.
+    """
     sweep = folder.sweep()
     finished, found = folder.finished(sweep), []
     for task, planned in sweep.trials.items():
@@ -47,26 +60,41 @@ def probed(folder: ProbeFolder) -> list[Probed]:
             errors=len(trials) - len(sound),
             cut_off=sum(record.cut_off for record in records),
         )
-        findings = None
+        own = Probed(folder.path.name, task, sweep, records, coverage, None)
         if sweep.slice["probe"] == "supernodes":
-            findings = Findings.model_validate_json(findings_file(folder.path, task).read_bytes())
-        own = Probed(folder.path.name, task, sweep, records, coverage, findings)
-        notes = [Remark("other_settings", note) for note in sweep.notes]
-        if missing := coverage.items - coverage.finished_items:
-            notes.append(
-                Remark(
-                    "incomplete",
-                    f"Incomplete: {missing} of {coverage.items} trials are left out ({coverage.errors} failed).",
-                )
-            )
-        named = (
-            feature_measures.measures(findings, records) if findings else conflict_measures.measures(records)
-        )
-        for metric, where, measure in named:
-            fields = dict(measure.warn(*notes))
-            own.estimates.append(Estimate(task=task, metric=metric, slice={**sweep.slice, **where}, **fields))
+            own.findings = Findings.model_validate_json(findings_file(folder.path, task).read_bytes())
+            if (path := profiles_file(folder.path, task)).exists():
+                own.profiles = Profiles.model_validate_json(path.read_bytes())
+            own.estimates = _estimates(own, feature_measures.measures(own.findings, records, own.profiles))
+        else:
+            own.estimates = _estimates(own, conflict_measures.measures(records))
         found.append(own)
+    if sum(bool(each.estimates) for each in found if each.findings is None) > 1:
+        found.append(_pool(found))
     return found
+
+
+def _pool(domains: Sequence[Probed]) -> Probed:
+    """The paper's Figures 3 to 5 are over all domains. Every pair counts alike."""
+    first, counts = domains[0], pd.DataFrame(dict(each.coverage) for each in domains).sum()
+    coverage, tasks = Coverage.model_validate(counts.to_dict()), [d.task for d in domains if d.estimates]
+    pool = Probed(first.name, split(first.task)[0], first.sweep, [], coverage, None, pooled=tasks)
+    records = [record for each in domains for record in each.records]
+    pool.estimates = _estimates(pool, conflict_measures.measures(records, by_relation=False))
+    return pool
+
+
+def _estimates(own: Probed, measures: Iterable[Named]) -> list[Estimate]:
+    coverage, notes = own.coverage, [Remark("other_settings", note) for note in own.sweep.notes]
+    if missing := coverage.items - coverage.finished_items:
+        text = f"Incomplete: {missing} of {coverage.items} trials are left out ({coverage.errors} failed)."
+        notes.append(Remark("incomplete", text))
+    return [
+        Estimate(
+            task=own.task, metric=metric, slice={**own.sweep.slice, **where}, **dict(measure.warn(*notes))
+        )
+        for metric, where, measure in measures
+    ]
 
 
 def probes_of(run: str | Path) -> list[Probed]:

@@ -1,4 +1,4 @@
-"""The probes' figures: 3 to 5 and 10 to 14 of Paraselli, Hua and Pavlick, and 5 and 7 of Hu."""
+"""The probes' figures: 3 to 5 and 10 to 14 of Paraselli, Hua and Pavlick, and 5 to 7 of Hu."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -11,7 +11,9 @@ from vlm_conflict_bench.benchmarks.stroop.conditions import SEQUENCES
 from vlm_conflict_bench.display import EstimateLookup, Plot, new_panels
 from vlm_conflict_bench.display.plots import COLOURS, OURS, PICTURE, TEXT, THEIRS, values_of
 from vlm_conflict_bench.metrics.context_memory import MODALITIES
+from vlm_conflict_bench.probes._gap_views import gap_plots
 from vlm_conflict_bench.probes.measures import Probed
+from vlm_conflict_bench.probes.supernode_search._views import overlap_plots, position_plot
 from vlm_conflict_bench.probes.supernode_search.findings import Findings
 from vlm_conflict_bench.probes.tables import AXES, curves_of, figures_of
 
@@ -28,11 +30,16 @@ def plots_of(probed: Probed) -> Iterator[Plot]:
     figures = figures_of(probed)
     if probed.findings is not None:
         yield _map(probed.findings)
-        yield from (_ablation(figures, node) for node in figures.slices("supernode"))
+        yield from overlap_plots(probed.findings)
+        if profiles := probed.profiles:
+            yield from (position_plot(each, profiles.in_picture) for each in profiles.supernodes)
+        if probed.records:
+            yield from (_ablation(figures, node) for node in figures.slices("supernode"))
         return
     relations = figures.slices("relation")
     slices: list[dict[str, str]] = [{}, *({"relation": r} for r in relations if len(relations) > 1)]
-    titles = [where.get("relation", "all" if len(relations) > 1 else "".join(relations)) for where in slices]
+    whole = relations[0] if len(relations) == 1 else "all domains" if probed.pooled else "all"
+    titles = [where.get("relation", whole) for where in slices]
     by_rate = probed.sweep.slice["probe"] == "back-patch" or "context" in probed.sweep.slice
     outcome = (
         ("parametric_rate", "parametric answers (%)") if by_rate else ("parametric_margin", "margin M (nats)")
@@ -40,6 +47,7 @@ def plots_of(probed: Probed) -> Iterator[Plot]:
     panels = [(*outcome, title.replace("_", " "), where) for title, where in zip(titles, slices, strict=True)]
     if figures.estimates:
         yield _sweep(probed, figures, "sweep", f"Higher is further towards memory. {_BANDS}", panels)
+    yield from gap_plots(figures, AXES[str(probed.sweep.slice["probe"])], *curves_of(probed))
     if figures.has("neither_rate", modality="vision", variant="clean"):
         panels = [
             (f"{name}_rate", "answers (%)", name, {}) for name in ("parametric", "contextual", "neither")

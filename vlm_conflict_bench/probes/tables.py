@@ -7,7 +7,9 @@ from vlm_conflict_bench.benchmarks.stroop.conditions import SEQUENCES
 from vlm_conflict_bench.display import EstimateLookup, Table, TableRow, remarks
 from vlm_conflict_bench.display.tables import Cell, Interval, Number
 from vlm_conflict_bench.metrics.context_memory import MODALITIES
+from vlm_conflict_bench.probes._gap_views import gap_tables
 from vlm_conflict_bench.probes.measures import Probed
+from vlm_conflict_bench.probes.supernode_search._views import activation_table, overlap_table
 from vlm_conflict_bench.probes.supernode_search.findings import Findings, Fit
 from vlm_conflict_bench.probes.supernode_search.measures import RATES
 from vlm_conflict_bench.results import Measure
@@ -34,7 +36,24 @@ def introduction(probed: Probed) -> str:
     done = f"{probed.coverage.finished_items} of {probed.coverage.items} trials finished"
     first = next((estimate for estimate in probed.estimates if estimate.n), Measure())
     what = _WHAT[str(probed.sweep.slice["probe"])]
-    return " ".join([f"{done}, in {probed.sweep.settings['dtype']}.", *remarks(first), what])
+    return " ".join([f"{done}, in {probed.sweep.settings['dtype']}.", *_scope(probed), *remarks(first), what])
+
+
+def _scope(probed: Probed) -> Iterator[str]:
+    """What a pool is made of, and what a folder lacks."""
+    if probed.pooled:
+        yield f"This pools {', '.join(probed.pooled)}. Every pair counts alike, so larger domains weigh more."
+    if probed.findings is None:
+        return
+    if probed.profiles is None:
+        yield "This folder has no activations by token position: repeat its `vcb probe` command to add them."
+        return
+    traced = {profile.supernode for profile in probed.profiles.supernodes}
+    if lacking := [n.name for n in probed.findings.supernodes if n.random_sets and n.name not in traced]:
+        yield (
+            f"There are no activations by token position for {', '.join(lacking)}, "
+            "as the held-out images lack one side of the contrast."
+        )
 
 
 def figures_of(probed: Probed) -> EstimateLookup:
@@ -48,17 +67,20 @@ def figures_of(probed: Probed) -> EstimateLookup:
 
 def curves_of(probed: Probed) -> tuple[list[str], list[int]]:
     """The variants that are swept, and the layers that they are swept over."""
-    points = probed.sweep.points[probed.task][1:]
+    points = probed.sweep.points[probed.pooled[0] if probed.pooled else probed.task][1:]
     return list(dict.fromkeys(str(p["variant"]) for p in points)), sorted({int(p["layer"]) for p in points})
 
 
 def tables_of(probed: Probed, brief: bool = False) -> list[Table]:
-    """`brief` leaves out the transcoders' fit."""
+    """`brief` is for the terminal: it leaves out the transcoders' fit, and a contrast that follows from two others."""
     figures = figures_of(probed)
     if probed.findings is None:
-        tables = list(_sweep(probed, figures))
+        axis = AXES[str(probed.sweep.slice["probe"])]
+        tables = [*_sweep(probed, figures), *gap_tables(figures, axis, *curves_of(probed), brief)]
     else:
-        tables = [_supernodes(probed.findings, figures), *_ablations(figures)]
+        tables = [_supernodes(probed.findings, figures), overlap_table(figures)]
+        tables += [activation_table(probed.profiles, figures)] if probed.profiles else []
+        tables += _ablations(figures)
         tables += [] if brief else [fit_table(probed.findings.fits)]
     return [table for table in tables if table.rows]
 

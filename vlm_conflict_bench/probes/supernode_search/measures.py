@@ -1,6 +1,7 @@
 """What was found, how far the transcoders can be trusted, and what ablation does to the second answer."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from statistics import median
 
 import numpy as np
@@ -8,7 +9,9 @@ import pandas as pd
 
 from vlm_conflict_bench.api import Named
 from vlm_conflict_bench.benchmarks.stroop import labels
-from vlm_conflict_bench.probes.means import PERCENT, mean, with_interval
+from vlm_conflict_bench.probes.means import PERCENT, POINTS, mean, with_interval
+from vlm_conflict_bench.probes.supernode_search._overlap import overlap_measures
+from vlm_conflict_bench.probes.supernode_search._profiles import Profiles, profile_measures
 from vlm_conflict_bench.probes.supernode_search.findings import Findings
 from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.remarks import Remark
@@ -19,7 +22,9 @@ READINGS = (*RATES, "logprob")
 _UNIT, _POOR_FIT = "images", 0.5
 
 
-def measures(findings: Findings, records: Sequence[Record]) -> Iterator[Named]:
+def measures(
+    findings: Findings, records: Sequence[Record], profiles: Profiles | None = None
+) -> Iterator[Named]:
     """A reply without a complete second answer counts as `other`."""
     for layer, fit in enumerate(findings.fits):
         for name, value in fit:
@@ -44,21 +49,26 @@ def measures(findings: Findings, records: Sequence[Record]) -> Iterator[Named]:
                 for metric, where, measure in _effects(part, reading):
                     where = {"supernode": node.name, "sequence": str(sequence), **where}
                     yield metric, where, measure.warn(*doubts)
+    for metric, where, measure in chain(
+        overlap_measures(findings), profile_measures(profiles) if profiles else ()
+    ):
+        yield metric, where, measure.warn(*doubts)
 
 
 def _effects(trials: pd.DataFrame, reading: str) -> Iterator[Named]:
     table = trials.pivot(index="image", columns=["variant", "draw"], values=reading)
     draws = pd.DataFrame(table["random"])
     values = {"clean": table["clean", -1], "ablated": table["ablated", -1], "random": draws.mean(axis=1)}
+    levels, changes = (PERCENT, POINTS) if reading in RATES else ((-np.inf, 0), (-np.inf, np.inf))
     for variant, each in values.items():
-        yield reading, {"variant": variant}, mean(each, _UNIT, PERCENT if reading in RATES else (-np.inf, 0))
+        yield reading, {"variant": variant}, mean(each, _UNIT, levels)
         if variant != "clean":
-            yield f"{reading}_change", {"variant": variant}, mean(each - values["clean"], _UNIT)
+            yield f"{reading}_change", {"variant": variant}, mean(each - values["clean"], _UNIT, changes)
     # Any one set does more or less than the mean of sets, so the supernode must stand out from that spread too.
     excess, sets = mean(values["ablated"] - values["random"], _UNIT), draws.shape[1]
     if excess.value is not None and excess.standard_error is not None:
         error = np.sqrt(excess.standard_error**2 + float(np.var(draws.mean(), ddof=1)) * (1 + 1 / sets))
-        widened = with_interval(excess.value, float(error), min(excess.n, sets) - 1, excess.n)
+        widened = with_interval(excess.value, float(error), min(excess.n, sets) - 1, excess.n, changes)
         excess = widened.warn(*excess.warnings)
     yield f"{reading}_excess", {}, excess
 

@@ -16,6 +16,8 @@ from vlm_conflict_bench.probes.measures import results_of_probes
 from vlm_conflict_bench.probes.store import CLEAN, Point, ProbeFolder, Sweep
 from vlm_conflict_bench.probes.subject import Loading, ProbeTrial, Subject, check_limit
 from vlm_conflict_bench.probes.supernode_search import contrasts
+from vlm_conflict_bench.probes.supernode_search._profiles import Profiles, profiles_file
+from vlm_conflict_bench.probes.supernode_search._tracing import trace_profiles
 from vlm_conflict_bench.probes.supernode_search.activations import from_picture, split_rows, stroop_trial
 from vlm_conflict_bench.probes.supernode_search.findings import Features, Findings, findings_file
 from vlm_conflict_bench.probes.supernode_search.search import Search, find
@@ -37,7 +39,7 @@ def supernodes(
     random_sets: int = 19,
     **loading: Any,
 ) -> Results:
-    """Find the supernodes of every contrast, and ablate the strongest beside matched random sets.
+    """Find the supernodes of every contrast, trace the strongest by token, and ablate those beside random sets.
 
     Args:
         run: A finished run of stroop-sequence.
@@ -72,12 +74,19 @@ def supernodes(
             if not path.exists():
                 found = find(subject, source, searched, tested, search, scratch)
                 folder.save(sweep)
-                with replacing(path) as draft:
-                    draft.write_text(found.model_dump_json() + "\n", encoding="utf-8")
+                _write(path, found)
                 shutil.rmtree(scratch)
             findings = Findings.model_validate_json(path.read_bytes())
+            if not (path := profiles_file(folder.path, task)).exists():
+                ablated = [node for node in findings.supernodes if node.random_sets]
+                _write(path, trace_profiles(subject, source, ablated, tested))
             _ablate(subject, source, folder, sweep, task, findings, tested[:limit])
     return results_of_probes(run, [folder])
+
+
+def _write(path: Path, found: Findings | Profiles) -> None:
+    with replacing(path) as draft:
+        draft.write_text(found.model_dump_json() + "\n", encoding="utf-8")
 
 
 def _ablate(
