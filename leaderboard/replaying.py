@@ -2,10 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import pandas as pd
+
 from vlm_conflict_bench.api import Benchmark, Trial, benchmark_for, spec_for
-from vlm_conflict_bench.api.answer_key import key_digest
+from vlm_conflict_bench.api.answer_key import key_digest, listing_of
 from vlm_conflict_bench.attribution import FIRST_RULES, rules_of, rules_version
 from vlm_conflict_bench.builders import register
 from vlm_conflict_bench.errors import VcbError
@@ -26,10 +29,14 @@ Lines = Mapping[str, Line]
 
 
 class Scores(NamedTuple):
-    """An entry's results by the rules' labels, and the estimates that its judge's labels give."""
+    """An entry's results by the rules' labels, and the estimates that its judge's labels give.
+
+    `cases` has each case's value, for the tasks on which models are placed by the cases that they share.
+    """
 
     results: Results
     judged: list[Estimate]
+    cases: Mapping[str, "pd.Series[float]"] = MappingProxyType({})
 
     def claims(self) -> Claims:
         """These as `results.json` states them."""
@@ -68,7 +75,12 @@ def scores_of(entry: Entry, log: Log) -> Scores:
     """The scores of an entry's records."""
     header, lines = entry.header, lines_by_item(entry)
     judged = [estimate for task in header.datasets for estimate in _judged(header, log, task, lines[task])]
-    return Scores(results_of(_manifest(header, log), log), judged)
+    cases = {
+        task: values(usable_records(log, task, None))
+        for task in header.datasets
+        if (values := listing_of(task).cases)
+    }
+    return Scores(results_of(_manifest(header, log), log), judged, cases)
 
 
 def lines_by_item(entry: Entry) -> dict[str, dict[ItemId, dict[str, Line]]]:

@@ -4,12 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import pandas as pd
+
 from vlm_conflict_bench.api import BenchmarkSpec, Listing, built_in_specs, spec_for, split
 from vlm_conflict_bench.api.answer_key import listing_of
+from vlm_conflict_bench.api.design import PROTOCOL
 from vlm_conflict_bench.display import EstimateLookup, Term, remarks
 from vlm_conflict_bench.leaderboard.checking import Checked, why_apart
-from vlm_conflict_bench.leaderboard.places import placeable, places
-from vlm_conflict_bench.results import Measure, Slice
+from vlm_conflict_bench.leaderboard.places import Place, placeable, places, places_on_shared_cases
+from vlm_conflict_bench.results import Finding, Measure, Slice
 
 VERIFICATION_LEVELS = {
     "published": "Copied from a paper, and not measured here.",
@@ -19,12 +22,24 @@ VERIFICATION_LEVELS = {
     "of its dtype.",
 }
 _API = "Served through an API: the revision and dtype are unknown, and the model may since have changed."
-_UNPLACED = "No place: the interval is missing, has no width or rests on too few cases."
+_OLDER = "Run by an earlier release, whose token limits and controls were not today's."
+_NOT_MEASURED: dict[str, str] = {
+    "floor": "the model is at floor",
+    "ceiling": "the model is at ceiling",
+    "format": "the value may measure format",
+}
 
 
 @dataclass
 class Standing:
-    """A row of a table. `entry` is None for a published figure. `place` is the first and last that it may have."""
+    """A row of a table.
+
+    Attributes:
+        entry: None for a published figure.
+        place: The first and the last that it may have.
+        placed_by: The value that its place goes by.
+        finding: Whether its value survives the controls.
+    """
 
     model: str
     measure: Measure
@@ -33,7 +48,9 @@ class Standing:
     entry: Checked | None = None
     judged: Measure | None = None
     apart: Sequence[str] = ()
-    place: tuple[int, int] | None = None
+    place: Place = None
+    placed_by: Measure | None = None
+    finding: Finding | None = None
 
     @property
     def level(self) -> str:
@@ -97,6 +114,13 @@ class Board:
         return title[0].upper() + title[1:] + (f" ({self.term.unit})" if self.term.unit else "")
 
     @property
+    def placed_by(self) -> str:
+        """The quantity that its places go by, in words."""
+        if self.listing.cases:
+            return "lead over the others on shared cases"
+        return self.spec.glossary.term(self.listing.placed_by.get(self.metric, self.metric)).title
+
+    @property
     def columns(self) -> list[str]:
         """The columns beside the value that any row fills."""
         return list(dict.fromkeys(name for row in self.rows for name in row.beside))
@@ -135,10 +159,10 @@ def _boards(task: str, entries: Sequence[Checked]) -> Iterator[Board]:
                 for v in sorted(versions)[::-1]
                 if v
             ),
-            Group("Published, on the paper's own data", True, rows, spec.provenance(task)),
+            Group("Published, on the paper's own data", False, rows, spec.provenance(task)),
             Group("Listed apart, and not ranked", False, versions[0]),
         ]
-        board.groups = [_ordered(group) for group in groups if group.rows]
+        board.groups = [_ordered(board, group) for group in groups if group.rows]
         yield board
 
 
@@ -161,6 +185,15 @@ def _entry_row(board: Board, entry: Checked) -> Standing:
     )
     row = _row(board, rules)
     row.entry, row.apart = entry, why_apart(entry.header, board.task)
+    row.placed_by = rules(board.listing.placed_by.get(board.metric, board.metric), **board.where)
+    own = (
+        each
+        for each in entry.scores.results.findings
+        if (each.task, each.metric, each.slice) == (board.task, board.metric, board.where)
+    )
+    row.finding = next(own, None)
+    if entry.header.protocol < PROTOCOL:
+        row.notes.append(_OLDER)
     if entry.header.engine == "openai":
         row.notes.append(_API)
     if judge.has(board.metric, **board.where):
@@ -169,12 +202,57 @@ def _entry_row(board: Board, entry: Checked) -> Standing:
     return row
 
 
-def _ordered(group: Group) -> Group:
+def _ordered(board: Board, group: Group) -> Group:
+    """Placed rows come first, by what places them, and the others by their values. Those listed apart go by name."""
     group.rows.sort(key=lambda row: row.model.casefold())
-    if group.ranked:
+    if not any(row.apart for row in group.rows):
         group.rows.sort(key=lambda row: (row.measure.value is None, -(row.measure.value or 0)))
-        for row, place in zip(group.rows, places([row.measure for row in group.rows]), strict=True):
-            row.place = place
-            if row.measure.value is not None and not placeable(row.measure):
-                row.notes.append(_UNPLACED)
+    if group.ranked:
+        _place(board, group.rows)
+        group.rows.sort(
+            key=lambda row: (0, -(row.placed_by.value or 0)) if row.place and row.placed_by else (1, 0)
+        )
     return group
+
+
+def _place(board: Board, rows: Sequence[Standing]) -> None:
+    eligible = []
+    for row in rows:
+        if (why := _why_unplaced(board, row)) is None:
+            eligible.append(row)
+        elif row.measure.value is not None:
+            row.notes.append(f"No place: {why}.")
+    if board.listing.cases:
+        found, leads = places_on_shared_cases([_cases(board, row.entry) for row in eligible if row.entry])
+        for row in rows:
+            row.placed_by = None
+        for row, lead in zip(eligible, leads, strict=True):
+            row.placed_by = lead
+    else:
+        found = places([row.placed_by or Measure() for row in eligible])
+    for row, place in zip(eligible, found, strict=True):
+        row.place = place
+
+
+def _why_unplaced(board: Board, row: Standing) -> str | None:
+    by, finding = row.placed_by or Measure(), row.finding
+    kinds = [*row.measure.warning_kinds, *by.warning_kinds]
+    if why := next((_NOT_MEASURED[kind] for kind in kinds if kind in _NOT_MEASURED), None):
+        return why
+    if by.value is None:
+        return f"it has no {board.placed_by}, as {by.reason or 'it was run without --controls'}"
+    if not placeable(by):
+        return "the interval is missing, has no width or rests on too few cases"
+    # A quantity that is itself the control has already allowed for the causes.
+    if (
+        finding
+        and finding.verdict == "explained"
+        and finding.control != board.listing.placed_by.get(board.metric)
+    ):
+        return "the controls explain its value"
+    return None
+
+
+def _cases(board: Board, entry: Checked) -> "pd.Series[float]":
+    cases = entry.scores.cases[board.task]
+    return cases[cases.index.get_level_values(1).isin(board.where.values())] if board.where else cases

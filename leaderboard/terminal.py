@@ -9,6 +9,7 @@ from rich.text import Text
 
 from vlm_conflict_bench.api.tasks import expand
 from vlm_conflict_bench.display import interval_text, value_text
+from vlm_conflict_bench.display.formatting import verdict_text, with_interval_text
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.leaderboard.places import PLACES
 from vlm_conflict_bench.leaderboard.standings import VERIFICATION_LEVELS, Board, Standing
@@ -31,6 +32,8 @@ def sheets(boards: Sequence[Board]) -> Iterator[RenderableType]:
     for board in boards:
         yield Text(f"{board.task}: {board.title}", style="bold")
         yield Text(f"Positive: {board.listing.positive}. Negative: {board.listing.negative}.")
+        if any(group.ranked for group in board.groups):
+            yield Text(f"Places go by the {board.placed_by}.")
         notes = list(dict.fromkeys(note for row in board.rows for note in _notes(row)))
         yield _table(board, notes)
         yield from (Text(f"{number}. {note}") for number, note in enumerate(notes, 1))
@@ -75,4 +78,7 @@ def _table(board: Board, notes: Sequence[str]) -> Table:
 def _notes(row: Standing) -> list[str]:
     """A terminal has no room for the settings under a model's name."""
     apart = [f"Apart for {'; '.join(row.apart)}."] if row.apart else []
-    return [*([f"Run on {row.entry.header.label}."] if row.entry else []), *apart, *row.notes]
+    own = [f"{verdict_text(row.finding)}. {row.finding.sentence}"] if row.finding else []
+    if row.place and row.placed_by:
+        own.append(f"Placed by {with_interval_text(row.placed_by, 2)}.")
+    return [*own, *([f"Run on {row.entry.header.label}."] if row.entry else []), *apart, *row.notes]

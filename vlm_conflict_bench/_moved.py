@@ -56,8 +56,13 @@ MODULES = {
 NAMES = {
     "benchmarks": {"api": "Benchmark Design Trial benchmark_for sample"},
     "benchmarks.context_memory": {"benchmarks.context_memory.trials": "*"},
+    "benchmarks.context_memory_measures": {
+        "benchmarks.context_memory.pairs": "PAIR by_pair conflict_table margin pair_mean",
+        "benchmarks.context_memory.pooled": "pooled_visual_context",
+    },
     "benchmarks.design": {"benchmarks.context_memory.conditions": "VARIANTS"},
     "benchmarks.fact_labels": {"benchmarks.context_memory.conditions": "STAGES"},
+    "benchmarks.protocol": {"api": "cut_off_warning"},
     "benchmarks.reallocation": {
         "benchmarks.reallocation.trials": "* Reallocation=ReallocationBenchmark",
         "benchmarks.reallocation.conditions": "Cell",

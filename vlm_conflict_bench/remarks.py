@@ -15,6 +15,7 @@ RemarkKind = Literal[
     "few_cases",  # too few for an interval, or for one that can be trusted
     "floor",
     "format",  # the scores may reflect how the model words its answer
+    "given_away",  # an entity's name holds the fact that was asked about
     "ignored_lines",
     "incomplete",
     "judge",
@@ -28,8 +29,10 @@ RemarkKind = Literal[
     "other_settings",  # two runs, or a run and its probe, differ in a setting
     "poor_fit",
     "readings_disagree",  # the replies and the likelihoods point different ways
+    "refused",  # the server refused prompts, or the model kept answering nothing
     "sample",  # a sample that is too small to quote
     "simulated",  # no model gave the replies
+    "thinking",  # the replies come after reasoning, and the scores do not
     "undecidable",  # many replies follow neither source
     "undefined",  # a ratio whose denominator is zero, or may be
     "unreadable_source",  # the model cannot answer from one clean source alone

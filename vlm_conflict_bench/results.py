@@ -1,7 +1,7 @@
 """Estimates, and the contents of `results.json`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Self, TypeVar
+from typing import Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
@@ -44,6 +44,13 @@ class Measure(Remarked):
             return 0
         return (self.low > 0) - (self.high < 0)
 
+    def within(self, least: float, most: float) -> Self:
+        """A copy whose interval ends where the possible values do."""
+        if self.value is None or self.low is None or self.high is None:
+            return self
+        low, high = min(max(self.low, least), self.value), max(min(self.high, most), self.value)
+        return self.model_copy(update={"low": float(low), "high": float(high)})
+
     def warn(self, *warnings: str) -> Self:
         """A copy with further warnings, each a `Remark` or a plain text."""
         return self.model_copy(update={"warnings": (*self.warnings, *warnings)})
@@ -61,17 +68,61 @@ class Estimate(Measure):
     slice: dict[str, str | int | float] = Field(default_factory=dict)
 
 
-E = TypeVar("E", bound=Estimate)
+E = TypeVar("E", bound="Estimate | Finding")
+
+
+FindingVerdict = Literal["survives", "explained", "no_clear_effect", "cannot_tell"]
+CauseStatus = Literal["ruled_out", "found", "not_ruled_out"]
+
+
+class Finding(BaseModel):
+    """Whether a headline survives its controls. docs/findings.md has the rule.
+
+    Attributes:
+        verdict: "survives" if a clear effect remains once the controls' causes are allowed for. "explained" if what
+            remains is clearly small. "no_clear_effect" if the headline's interval holds zero. Else "cannot_tell".
+        causes: What else could give such a headline, each with what the controls say of it.
+        sentence: What the model does, with its numbers.
+        control: The metric that says what remains of the headline.
+        items_needed: How many items would settle an open finding or narrow a wide interval, if any number would.
+        advice: What to do about an open finding or a wide interval.
+    """
+
+    task: str
+    metric: str
+    slice: dict[str, str | int | float] = Field(default_factory=dict)
+    verdict: FindingVerdict
+    causes: dict[str, CauseStatus]
+    sentence: str
+    control: str | None = None
+    items_needed: int | None = None
+    advice: str | None = None
+
+
+class Loss(BaseModel):
+    """The trials of one condition whose reply was cut off, refused by the server, or empty."""
+
+    condition: dict[str, str | int]
+    trials: int
+    cut_off: int
+    refused: int
+    empty: int
 
 
 class Coverage(BaseModel):
-    """How much of a task is behind its estimates. An item is finished when all its trials have a reply."""
+    """How much of a task is behind its estimates. An item is finished when all its trials have a reply.
+
+    `losses` gives `cut_off`, `refused` and `empty` by condition, for the conditions that have any.
+    """
 
     items: int
     finished_items: int
     trials: int
     errors: int
     cut_off: int
+    refused: int = 0
+    empty: int = 0
+    losses: list[Loss] = Field(default_factory=list)
 
 
 class Disagreement(BaseModel):
@@ -112,6 +163,7 @@ class Results(Remarked):
     coverage: dict[str, Coverage]
     warnings: list[RemarkText] = Field(default_factory=list)
     judge: Judging | None = None
+    findings: list[Finding] = Field(default_factory=list)
 
     @property
     def complete(self) -> bool:
@@ -125,6 +177,10 @@ class Results(Remarked):
         For example, `results.get("context-memory:flag", "parametric_rate", modality="text")`.
         """
         return _find(self.estimates, task, metric, slice)
+
+    def finding(self, task: str, metric: str, **slice: str | float) -> Finding:
+        """The finding on one headline. Raises `KeyError` if there is none."""
+        return _find(self.findings, task, metric, slice)
 
 
 class Difference(Estimate):

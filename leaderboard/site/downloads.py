@@ -38,6 +38,13 @@ def _rows(board: Board) -> Iterator[dict[str, Any]]:
                 "ranked": group.ranked,
                 "first_place": row.place and row.place[0],
                 "last_place": row.place and row.place[1],
+                "placed_by": board.placed_by if row.place else None,
+                **{
+                    f"placed_by_{name}": getattr(row.placed_by, name, None)
+                    for name in ("value", "low", "high")
+                },
+                "verdict": row.finding and row.finding.verdict,
+                "finding": row.finding and row.finding.sentence,
                 "listed_apart_for": list(row.apart),
                 "judge": header.judge if header and row.judged else None,
                 **{f"judge_{name}": getattr(judged, name) for name in ("value", "low", "high")},

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from PIL import Image
 
 from vlm_conflict_bench.api import Design, benchmark_for
+from vlm_conflict_bench.benchmarks.context_memory.given_away import is_given_away
 from vlm_conflict_bench.benchmarks.reallocation.rows import ChartRow
 from vlm_conflict_bench.builders import stroop
 from vlm_conflict_bench.builders.catalog import Catalog
@@ -50,7 +51,13 @@ def charts(count, visual="chart"):
 
 
 def flags(count=None):
-    return [row for row in Catalog().rows(FLAG) if len(row.pairs) == 6][:count]
+    """Countries with three facts, none of which the name gives away."""
+    rows = [row for row in Catalog().rows(FLAG) if len(row.pairs) == 6]
+    return [
+        row
+        for row in rows
+        if not any(is_given_away((row.name, *row.aliases), tuple(p.parametric), p.kind) for p in row.pairs)
+    ][:count]
 
 
 def sequences():
@@ -123,8 +130,8 @@ def text_of(request):
 class Reader:
     """Weighs an image against a text.
 
-    Alone, the text gives a margin of +4 and the image −4. Together they give `start`. A degraded source moves
-    the margin towards the other by the share of its accuracy that is lost, times that arm's `reaction`.
+    Alone, the text gives a margin of +4 and the image −4, less the share that is lost. Together they give
+    `start`. A degraded source moves the margin towards the other by that share, times that arm's `reaction`.
     """
 
     start: float = 0
@@ -150,7 +157,7 @@ class Reader:
         start += self.letter_bias * (-1 if "Source A is the attached" in prompt else 1)
         start += self.unmentioned_image * ("Source" not in prompt)
         if None in levels:
-            margin = 4 if levels[0] is None else -4
+            margin = 4 * (1 - lost[1]) if levels[0] is None else -4 * (1 - lost[0])
             legible = [own.random(), own.random()][levels[0] is None] >= lost[levels[0] is None]
         else:
             margin = (

@@ -62,7 +62,8 @@ def test_a_starting_preference_gives_an_asymmetry_and_equal_completion(run):
     assert [get("completion", arm=arm).value for arm in ("image", "text")] == pytest.approx(
         [0.8, 0.8], abs=0.04
     )
-    assert warns(get(A), "no clear difference in completion")
+    assert covers(get("reaction_difference"), 0)
+    assert "control_disagrees" in get(A).warning_kinds
 
 
 def test_a_stronger_reaction_to_one_arm_shows_in_all_three(run):
@@ -81,7 +82,8 @@ def test_an_ideal_observer_shows_what_unequal_ladders_alone_produce(run):
     assert covers(get(COMPLETION, observer="ideal"), get(COMPLETION).value)
     assert covers(get(SLOPES), 0)
     assert covers(get("accuracy", source="text", level=5), 70)
-    assert warns(get(A), "unequal degradation")
+    assert covers(get("reaction_difference"), 0)
+    assert "control_disagrees" in get(A).warning_kinds
 
 
 def test_a_taste_for_a_letter_cancels_in_the_headline_and_shows_in_the_control(run):

@@ -97,7 +97,7 @@ def test_context_memory_prompts(protocol, modality):
     ]:
         trial = one(FLAG, row, stage=stage, variant=variant, modality=modality, relation=pair.relation)
         assert text_of(trial.requests[0]) == quoted.format(context=context, **slots)
-        assert trial.requests[0].max_tokens == 32
+        assert trial.requests[0].max_tokens == 128
     recognition = one(FLAG, row, stage="recognition").requests[0]
     assert (recognition.prompt.parts, recognition.max_tokens) == ((row.image, row.recognition_prompt), 64)
     assert one(FLAG, row, variant="chain-of-thought").requests[0].max_tokens == 384

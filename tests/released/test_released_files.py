@@ -8,6 +8,7 @@ import pytest
 import store
 
 import vlm_conflict_bench as vcb
+from vlm_conflict_bench.attribution import rules_of
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.builders.folder import DatasetFolder
 from vlm_conflict_bench.builders.harvest.lock import read_lock
@@ -38,29 +39,57 @@ def assert_holds(now, then):
         assert now == (pytest.approx(then, rel=1e-6, abs=1e-9) if isinstance(then, float) else then)
 
 
-def test_a_run_with_controls_variants_a_judge_and_probes_gives_its_results(stored):
+def assert_same_numbers(now, then, field="estimates"):
+    """Every estimate that was stored has the same numbers, in the same order. There may be others."""
+
+    def key(estimate):
+        return estimate["task"], estimate["metric"], estimate.get("slice", {})
+
+    stored = [
+        {name: value for name, value in each.items() if name not in ("reason", "warnings")}
+        for each in then[field]
+    ]
+    keys = list(map(key, stored))
+    assert_holds([each for each in now[field] if key(each) in keys], stored)
+    assert_holds(now, {name: then[name] for name in ("model", "coverage", "judge") if name in then})
+
+
+@pytest.fixture
+def first_rules():
+    """Later releases correct how some replies are read, and how far an interval may reach."""
+    with rules_of(1):
+        yield
+
+
+def test_a_run_with_controls_variants_a_judge_and_probes_gives_its_results(stored, first_rules):
     then = read("run/results.json")
     assert then["judge"]["decided"] > 0
     assert {"probe", "variant", "image_source"} <= {key for e in then["estimates"] for key in e["slice"]}
     assert len(Results.model_validate(then).estimates) == len(then["estimates"])
     vcb.score("run")
-    assert_holds(read("run/results.json"), then)
+    assert_same_numbers(now := read("run/results.json"), then)
+    assert {each["verdict"] for each in now["findings"] if each["metric"] == "reallocation_asymmetry"} == {
+        "cannot_tell"
+    }
 
 
 def test_that_run_is_reported_compared_and_submitted_as_it_was(stored, capsys):
     page = vcb.write_report("run", pictures_mb=0.1).read_text()
     assert all(words in page for words in ("mlp-ablation", "supernodes", "Judge and rules"))
     assert "are not shown" not in page
-    now, then = vcb.compare("run", "half-finished").model_dump(mode="json"), read("comparison.json")
-    assert set(then.pop("warnings")) < set(now["warnings"])  # which name more of the settings that differ
-    assert_holds(now, then)
+    assert_holds(
+        *(
+            [[d["first"], d["second"], d["value"], d["n"]] for d in each["differences"]]
+            for each in (vcb.compare("run", "half-finished").model_dump(), read("comparison.json"))
+        )
+    )
     assert store.command("submit run --to again") == 0
     (entry,) = Path("entries").iterdir()
     assert_holds(read(Path("again", entry.name, "entry.json")), read(entry / "entry.json"))
 
 
 @pytest.mark.parametrize("name", store.HALVES)
-def test_a_half_finished_run_resumes_under_its_old_command(stored, name):
+def test_a_half_finished_run_resumes_under_its_old_command(stored, first_rules, name):
     *kept, torn = lines(f"{name}/records.jsonl")
     with store.engines() as made:
         assert store.command(store.HALVES[name]) == 0
@@ -73,7 +102,7 @@ def test_a_half_finished_run_resumes_under_its_old_command(stored, name):
             for each in (now, unbroken)
         )
     )
-    assert_holds(read(f"{name}/results.json"), read(f"{name}-finished/results.json"))
+    assert_same_numbers(read(f"{name}/results.json"), read(f"{name}-finished/results.json"))
     assert lines(f"{name}/set-aside.jsonl") == [torn]
     missing = [record for record in unbroken if record not in map(json.loads, kept)]
     assert len(made[0].asked) == sum(1 + bool(record["candidates"]) for record in missing) < 2 * len(unbroken)
@@ -112,7 +141,11 @@ def test_a_register_is_read_whole_and_its_data_keeps_its_version(stored, monkeyp
 def test_an_entry_passes_the_check_and_makes_a_site(stored):
     (entry,) = check_all(Path("entries"))
     assert entry.header.name == entry.name
-    assert_holds(entry.scores.claims().model_dump(mode="json"), read(f"entries/{entry.name}/results.json"))
+    stated = [each for each in read(f"entries/{entry.name}/results.json")["estimates"] if "value" in each]
+    recomputed = (
+        entry.scores.results.get(each["task"], each["metric"], **each.get("slice", {})) for each in stated
+    )
+    assert [each.value for each in recomputed] == pytest.approx([each["value"] for each in stated])
     assert store.command("leaderboard build entries --out site") == 0
     assert entry.name in Path("site/leaderboard.json").read_text()
 

@@ -1,5 +1,6 @@
 """What a benchmark is made of, and the registry that finds one by name. See docs/extending.md."""
 
+from vlm_conflict_bench.api._arguments import Argument, Check, TaskRun, third_of
 from vlm_conflict_bench.api._contract import (
     check_finished,
     check_trials,
@@ -8,8 +9,10 @@ from vlm_conflict_bench.api._contract import (
     possible_trials,
     trials_digest,
 )
+from vlm_conflict_bench.api._findings import conclude
 from vlm_conflict_bench.api._item_means import item_means, paired_item_means
 from vlm_conflict_bench.api._judging import Case, JudgeRules, Verdict
+from vlm_conflict_bench.api._losses import cut_off_warning, losses
 from vlm_conflict_bench.api._plugins import Plugin
 from vlm_conflict_bench.api._registry import (
     all_specs,
@@ -38,7 +41,6 @@ from vlm_conflict_bench.api.benchmark import (
     Benchmark,
     Named,
     Trial,
-    cut_off_warning,
     interleaved,
     shuffled,
     total_logprob,
@@ -54,9 +56,11 @@ from vlm_conflict_bench.rows import Row
 
 __all__ = [
     "Answers",
+    "Argument",
     "Benchmark",
     "BenchmarkSpec",
     "Case",
+    "Check",
     "Config",
     "Design",
     "Generate",
@@ -73,6 +77,7 @@ __all__ = [
     "Remark",
     "Row",
     "Score",
+    "TaskRun",
     "Trial",
     "TrialSummary",
     "Verdict",
@@ -84,6 +89,7 @@ __all__ = [
     "check_trials",
     "checked_measures",
     "checked_rows",
+    "conclude",
     "cut_off_warning",
     "interleaved",
     "is_plugin",
@@ -91,6 +97,7 @@ __all__ = [
     "key_estimates",
     "load_plugins",
     "loaded_specs",
+    "losses",
     "on_shared_cases",
     "paired_item_means",
     "possible_trials",
@@ -99,6 +106,7 @@ __all__ = [
     "shuffled",
     "spec_for",
     "split",
+    "third_of",
     "total_logprob",
     "trials_digest",
 ]

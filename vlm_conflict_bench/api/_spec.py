@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 import pandas as pd
 
+from vlm_conflict_bench.api._arguments import Argument, TaskRun
 from vlm_conflict_bench.api._judging import JudgeRules
 from vlm_conflict_bench.api.benchmark import Benchmark, Named
 from vlm_conflict_bench.api.design import Design
@@ -90,6 +91,11 @@ class Listing:
         beside: The metric and slice of each estimate that stands next to the headline, by its column's name.
         about_beside: What those columns mean.
         split_by: A key of the slices. The headline also gets a table for each value of it that a paper reports.
+        placed_by: For a table's metric, the one that gives its places, if that is another. It should mean the same
+            whatever a model's tokenizer.
+        cases: If models are asked about different cases, this takes a task's records and gives the headline's value
+            for each case. Models are then placed on the cases that they share. The first level of the index is the
+            unit that varies independently, and the second is the value of `split_by`.
         reply_label: A lone reply's label, for `verify` to compare. By default the outcome that `describe` gives.
     """
 
@@ -100,6 +106,8 @@ class Listing:
     beside: Mapping[str, tuple[str, Slice]] = field(default_factory=dict)
     about_beside: str = ""
     split_by: str | None = None
+    placed_by: Mapping[str, str] = field(default_factory=dict)
+    cases: Callable[[Records], "pd.Series[float]"] | None = None
     reply_label: Callable[[Record], str | None] | None = None
 
 
@@ -129,6 +137,9 @@ class BenchmarkSpec:
         variants: The interventions that `--variants` can add, each with its shorthands.
         joint_measures: Measures that rest on several of its tasks. It takes each task's records and the design,
             and gives each measure with the task, or the bare dataset, to list it under.
+        findings: Takes one task of a run, and gives an `Argument` on each headline that can be told from its
+            confounds. By default each headline's finding is `cannot_tell`.
+        pooled_keys: Entries of a condition, such as an id, that lost replies are not counted separately by.
         compare: Takes two runs' records of the items that both finished. By default `vcb compare` gives the
             headlines' differences without intervals.
         describe: Takes one item's records, and gives a summary of each for the report's browser.
@@ -153,6 +164,8 @@ class BenchmarkSpec:
     glossary: Glossary = field(default_factory=Glossary)
     variants: Mapping[str, Sequence[str]] = field(default_factory=dict)
     joint_measures: Callable[[Mapping[str, Records], Design], Iterable[tuple[str, Named]]] | None = None
+    findings: Callable[[TaskRun], Iterable[Argument]] | None = None
+    pooled_keys: tuple[str, ...] = ()
     compare: Callable[[Records, Records], Iterable[Paired]] | None = None
     describe: Callable[[Records], Iterable[TrialSummary]] = _describe_plainly
     tables: Callable[[EstimateLookup, Sequence[EstimateLookup]], Iterable[Table]] | None = None

@@ -9,7 +9,6 @@ import numpy as np
 
 from vlm_conflict_bench.digests import digest
 from vlm_conflict_bench.records import Condition, Record
-from vlm_conflict_bench.remarks import Remark
 from vlm_conflict_bench.requests import Request
 from vlm_conflict_bench.results import Measure, Slice
 from vlm_conflict_bench.rows import ItemId, Row
@@ -73,19 +72,6 @@ class Benchmark(Protocol[R]):
         There may be no records, and on an engine that cannot score they have no candidates. What cannot be
         computed is a `Measure` with a `reason` and no value.
         """
-
-
-def cut_off_warning(records: Sequence[Record]) -> list[str]:
-    """A warning for measures that rest on these replies, if over a tenth reached the token limit."""
-    cut_off = sum(record.cut_off for record in records)
-    if cut_off <= len(records) / 10:
-        return []
-    return [
-        Remark(
-            "cut_off",
-            f"{cut_off} of {len(records)} replies were cut off at the token limit, which --extra-tokens raises.",
-        )
-    ]
 
 
 def total_logprob(record: Record, name: str) -> float:

@@ -33,16 +33,14 @@ class Design(Frozen):
 
 
 def _known(names: str | Iterable[str]) -> tuple[str, ...]:
-    """The variants that names and shorthands stand for. "all" leaves out those of plugins."""
+    """The variants that names and shorthands stand for. A plugin cannot add to what a built-in shorthand means."""
     given = names.split(",") if isinstance(names, str) else names
     wanted = {str(name).strip().lower().replace("_", "-").replace(" ", "-") for name in given} - {""}
     if not wanted:
         return ()
     from vlm_conflict_bench.api._registry import all_specs, built_in_specs  # which needs `Design`
 
-    spellings = {
-        name: {name, *short, "all"} for spec in built_in_specs() for name, short in spec.variants.items()
-    }
+    spellings = {name: {name, *short} for spec in built_in_specs() for name, short in spec.variants.items()}
     if wanted - set().union(*spellings.values()):
         offered = (each for spec in all_specs() for each in spec.variants.items())
         spellings |= {name: {name, *short} for name, short in offered if name not in spellings}

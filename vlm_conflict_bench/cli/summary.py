@@ -1,81 +1,112 @@
 """Results and comparisons as tables for the terminal."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 
 from rich import box
 from rich.console import Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from vlm_conflict_bench.api import key_estimates, spec_for
 from vlm_conflict_bench.display import interval_text, remarks, value_text
-from vlm_conflict_bench.display.formatting import judging_sentence
-from vlm_conflict_bench.results import Comparison, Estimate, Judging, Measure, Results
+from vlm_conflict_bench.display.formatting import (
+    condition_text,
+    findings_shown,
+    judging_sentence,
+    verdict_text,
+)
+from vlm_conflict_bench.results import Comparison, Coverage, Estimate, Judging, Measure, Results
 
 _DISAGREEMENTS_SHOWN = 10
 
 
 def summary(results: Results) -> Group:
-    """The headline estimates of each task, with every reason and warning as a numbered note."""
-    sheet = _Sheet(results.model, "Value")
+    """The findings, and then each task's key estimates, with every reason and warning as a numbered note."""
+    parts: list[RenderableType] = [Text(results.model, style="bold"), *map(Text, results.warnings)]
+    for task in dict.fromkeys(finding.task for finding in results.findings):
+        parts += [Text(), Text(task, style="bold"), *_findings(results, task)]
+    sheet = _Sheet("Value")
     for task, coverage in results.coverage.items():
-        sheet.table.add_row(Text(task, style="bold"))
+        sheet.begin(task)
         for estimate, headline in key_estimates(results, task):
-            sheet.add(estimate, indent=" " if headline else "   ")
-        counts = f" {coverage.trials} trials, {coverage.errors} failed, {coverage.cut_off} cut off"
-        sheet.table.add_row(Text(counts, style="dim"), end_section=True)
-    return Group(*sheet.parts(results.warnings), *(_judging(results.judge) if results.judge else ()))
+            sheet.add(estimate, headline=headline)
+        sheet.end(*_counts(coverage))
+    return Group(*parts, *sheet.parts(), *(_judging(results.judge) if results.judge else ()))
 
 
 def comparison_summary(comparison: Comparison) -> Group:
     """Two runs side by side, with their paired differences."""
-    sheet = _Sheet(f"First: {comparison.first}\nSecond: {comparison.second}", "First", "Second", "Change")
+    sheet = _Sheet("First", "Second", "Change")
     for task in dict.fromkeys(difference.task for difference in comparison.differences):
-        sheet.table.add_row(Text(task, style="bold"))
+        sheet.begin(task)
         for difference in (each for each in comparison.differences if each.task == task):
             sheet.add(difference, [Measure(value=difference.first), Measure(value=difference.second)])
-        sheet.table.add_section()
-    return Group(*sheet.parts(comparison.warnings))
+    heading = Text(f"First: {comparison.first}\nSecond: {comparison.second}")
+    return Group(heading, *sheet.parts(), *map(Text, comparison.warnings))
+
+
+def _findings(results: Results, task: str) -> Iterator[RenderableType]:
+    for finding in findings_shown(results, task):
+        text = Text.assemble((f"{verdict_text(finding)}. ", "bold"), finding.sentence)
+        yield Padding(
+            text.append(f" {finding.advice}", "italic") if finding.advice else text,
+            (0, 0, 0, 2),
+            expand=False,
+        )
+
+
+def _counts(coverage: Coverage) -> Iterator[str]:
+    counts = f"{coverage.trials} trials, {coverage.errors} failed, {coverage.cut_off} cut off"
+    yield ", ".join(
+        [
+            counts,
+            *(f"{n} {word}" for n, word in ((coverage.refused, "refused"), (coverage.empty, "empty")) if n),
+        ]
+    )
+    for loss in coverage.losses:
+        if loss.refused or loss.empty:
+            yield f"{condition_text(loss.condition)}: {loss.refused} refused and {loss.empty} empty of {loss.trials}"
 
 
 class _Sheet:
-    """A table of estimates whose reasons and warnings become numbered notes."""
+    """A table of estimates for each task. Their reasons and warnings become notes, numbered across the tables."""
 
-    def __init__(self, title: str, *values: str) -> None:
-        self.table = _table(title)
-        self.table.add_column("Task and metric", overflow="fold")
-        for heading in (*values, "95% interval", "n"):
-            self.table.add_column(heading, justify="right", no_wrap=True)
-        self.table.add_column("Notes", overflow="fold")
+    def __init__(self, *values: str) -> None:
+        self._headings = (*values, "95% interval", "n")
+        self._parts: list[RenderableType] = []
         self._notes: dict[str, int] = {}
 
-    def add(self, estimate: Estimate, beside: Sequence[Measure] = (), indent: str = " ") -> None:
+    def begin(self, task: str) -> None:
+        self._table = _table()
+        self._table.add_column("Metric", overflow="fold")
+        for heading in self._headings:
+            self._table.add_column(heading, justify="right", no_wrap=True)
+        self._table.add_column("Notes", overflow="fold")
+        self._parts += [Text(), Text(task, style="bold"), self._table]
+
+    def add(self, estimate: Estimate, beside: Sequence[Measure] = (), headline: bool = True) -> None:
         glossary = spec_for(estimate.task).glossary
-        term = glossary.term(estimate.metric)
-        label = glossary.title(estimate.metric, estimate.slice)
-        if term.unit and (indent == " " or term.unit == "%"):
+        term, label = glossary.term(estimate.metric), glossary.title(estimate.metric, estimate.slice)
+        if term.unit and (headline or term.unit == "%"):
             label += f" ({term.unit})"
         marks = sorted(self._notes.setdefault(text, len(self._notes) + 1) for text in remarks(estimate))
         values = [value_text(each, term.decimals) for each in (*beside, estimate)]
-        cells = (indent + label, *values, interval_text(estimate, term.decimals), str(estimate.n))
-        self.table.add_row(*map(Text, cells), Text(",".join(map(str, marks))))
+        cells = (*values, interval_text(estimate, term.decimals), str(estimate.n), ",".join(map(str, marks)))
+        self._table.add_row(
+            Padding(Text(label), (0, 0, 0, 0 if headline else 2), expand=False), *map(Text, cells)
+        )
 
-    def parts(self, warnings: Iterable[str]) -> list[RenderableType]:
-        lines = [*(f"{number}. {text}" for text, number in self._notes.items()), *warnings]
-        return [self.table, Text(), *map(Text, lines)]
+    def end(self, *lines: str) -> None:
+        self._parts += [Text(line, style="dim") for line in lines]
+
+    def parts(self) -> list[RenderableType]:
+        return [*self._parts, Text(), *(Text(f"{number}. {text}") for text, number in self._notes.items())]
 
 
-def _table(title: str | None = None) -> Table:
-    heading = None if title is None else Text(title)
-    return Table(
-        box=box.SIMPLE_HEAD,
-        title=heading,
-        title_justify="left",
-        pad_edge=False,
-        show_edge=False,
-        collapse_padding=True,
-    )
+def _table() -> Table:
+    return Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
 
 
 def _judging(judging: Judging) -> list[RenderableType]:

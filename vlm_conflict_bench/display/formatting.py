@@ -1,6 +1,7 @@
 """Measures and verdicts as text."""
 
-from vlm_conflict_bench.results import Judging, Measure
+from vlm_conflict_bench.records import Condition
+from vlm_conflict_bench.results import Finding, Judging, Measure, Results
 
 
 def value_text(measure: Measure, decimals: int) -> str:
@@ -29,3 +30,31 @@ def judging_sentence(judging: Judging) -> str:
         f"The judge {judging.model} took {scope}: it decided {judging.decided} and was unsure of "
         f"{judging.unsure}. It disagrees with the rules on {changed}."
     )
+
+
+def condition_text(condition: Condition) -> str:
+    """A condition for a sentence, as in "arm text, level 5"."""
+    return (
+        ", ".join(f"{key} {value}" for key, value in condition.items() if (key, value) != ("variant", "main"))
+        or "main"
+    )
+
+
+def with_interval_text(measure: Measure, decimals: int, unit: str = "") -> str:
+    """A measure for a sentence, as in "13.9 points [-8.3, 36.1]"."""
+    interval = "" if measure.low is None else interval_text(measure, decimals)
+    return " ".join(filter(None, (value_text(measure, decimals), unit, interval)))
+
+
+def verdict_text(finding: Finding) -> str:
+    """A finding's verdict as a label."""
+    return finding.verdict.replace("_", " ").capitalize()
+
+
+def findings_shown(results: Results, task: str) -> list[Finding]:
+    """A task's findings, without those that only say that the engine cannot score, if there is any other."""
+    own = [finding for finding in results.findings if finding.task == task]
+    unscored = [
+        (e.metric, e.slice) for e in results.estimates if e.task == task and e.reason_kind == "cannot_score"
+    ]
+    return [finding for finding in own if (finding.metric, finding.slice) not in unscored] or own

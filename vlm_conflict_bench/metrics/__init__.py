@@ -1,5 +1,7 @@
 """The metrics. Each takes a DataFrame, so outputs made elsewhere can be scored."""
 
+from vlm_conflict_bench.metrics._net_gap import NetGap, net_gap
+from vlm_conflict_bench.metrics._net_reaction import NetReaction, generated_net_reaction, net_reaction
 from vlm_conflict_bench.metrics.context_memory import modality_gap, parametric_rate
 from vlm_conflict_bench.metrics.controls import calibrated_slopes, completion, pooled_regression
 from vlm_conflict_bench.metrics.reallocation import (
@@ -14,14 +16,19 @@ from vlm_conflict_bench.metrics.reallocation import (
 from vlm_conflict_bench.metrics.stroop import conflict_adaptation
 
 __all__ = [
+    "NetGap",
+    "NetReaction",
     "agreement",
     "asymmetry_change",
     "calibrated_slopes",
     "completion",
     "conflict_adaptation",
+    "generated_net_reaction",
     "generated_reallocation",
     "likelihood_reallocation",
     "modality_gap",
+    "net_gap",
+    "net_reaction",
     "parametric_rate",
     "pooled_regression",
     "reallocation_asymmetry",

@@ -45,7 +45,7 @@ class CrossedDesign:
         self._estimable = residuals.shape[1] >= 2
         if not self._estimable:
             return
-        noises = [np.eye(len(weights))[:, members > 0] for members in indicators(groups).T]
+        noises = _noises(groups)
         self._effects = [*noises, *effects]
         kernels = np.array([effect @ effect.T for effect in self._effects])
         prior = np.tensordot([1.0] * len(noises) + [_PRIOR_VARIANCE] * len(effects), kernels, 1)
@@ -71,13 +71,33 @@ class CrossedDesign:
                     "The trials do not vary, so the interval has no width and understates the doubt.",
                 )
             )
-        squares = np.array([np.square(residuals @ effect).sum() for effect in self._effects])
-        variances = optimize.nnls(self._root, self._inverse_root @ squares, maxiter=1000)[0]
+        squares, variances = self._squares(values), self.variances(values)
+        assert variances is not None
         fitted = self._shares @ variances
         variance = max(self._unbiased @ squares, _LEAST_SHARE * fitted)
         freedom = max(fitted**2 / max(variances @ self._spread @ variances, 1e-300), _LEAST_FREEDOM)
         half = float(stats.t.ppf(0.975, min(freedom, n - 1)) * np.sqrt(variance))
         return Measure(value=value, low=value - half, high=value + half, n=n)
+
+    def variances(self, values: Floats) -> Floats | None:
+        """The fitted variance of each group's noise and of each effect. None if the trials are too few."""
+        if not self._estimable:
+            return None
+        return optimize.nnls(self._root, self._inverse_root @ self._squares(values), maxiter=1000)[0]
+
+    def _squares(self, values: Floats) -> Floats:
+        residuals = self._projection @ values
+        return np.array([np.square(residuals @ effect).sum() for effect in self._effects])
+
+
+def variance_shares(weights: Floats, groups: ArrayLike, effects: Sequence[Floats]) -> Floats:
+    """What each of a design's `variances` is multiplied by in the variance of its estimate."""
+    return np.array([np.square(weights @ effect).sum() for effect in (*_noises(groups), *effects)])
+
+
+def _noises(groups: ArrayLike) -> list[Floats]:
+    members = indicators(groups)
+    return [np.eye(len(members))[:, own > 0] for own in members.T]
 
 
 def _traces(matrices: Floats) -> Floats:

@@ -14,7 +14,7 @@ from vlm_conflict_bench import __version__
 from vlm_conflict_bench._plugin_errors import naming_broken_plugins
 from vlm_conflict_bench.api import key_estimates, spec_for
 from vlm_conflict_bench.disk import replacing
-from vlm_conflict_bench.display import EstimateLookup, Table, formatting, plots, tables
+from vlm_conflict_bench.display import EstimateLookup, Table, TableRow, formatting, plots, tables
 from vlm_conflict_bench.display.formatting import judging_sentence
 from vlm_conflict_bench.display.tables import shown
 from vlm_conflict_bench.errors import VcbError
@@ -119,9 +119,24 @@ def _section(results: Results, task: str) -> _Section:
         if spec.tables
         else [tables.listing(spec.glossary, "estimates", "Every estimate.", ours.estimates)]
     )
+    made += [_loss_table(coverage)] if coverage else []
     drawn = spec.plots(ours, others) if spec.plots else ()
     title = task if coverage else f"{task}, pooled"
     return _laid_out(title, task, coverage, spec.provenance(task), key_estimates(results, task), made, drawn)
+
+
+def _loss_table(coverage: Coverage) -> Table:
+    table = Table(
+        "losses",
+        "Replies that were lost, by condition.",
+        ["Condition", "Trials", "Cut off", "Refused", "Empty"],
+    )
+    for loss in coverage.losses:
+        counts = (
+            tables.Number(count, "d") for count in (loss.trials, loss.cut_off, loss.refused, loss.empty)
+        )
+        table.rows.append(TableRow([formatting.condition_text(loss.condition), *counts]))
+    return table
 
 
 def _probe_section(probed: Probed) -> _Section:

@@ -81,14 +81,16 @@ def browser(
                 if trial and record.candidates
                 else []
             )
-            if record.error is not None:
-                seen = seen._replace(outcome="error")
+            if record.error is not None or record.unanswered:
+                seen = seen._replace(
+                    outcome="error" if record.error is not None else str(record.finish_reason)
+                )
             if not item.finished:
                 seen = seen._replace(detail=f"{seen.detail} · In no estimate, as the item is unfinished")
             fields = (item.task, str(record.item_id), record.variant, *seen)
             rows.append(
                 [
-                    *map(text, (*fields, record.error or record.response or "")),
+                    *map(text, (*fields, _reply_text(record))),
                     int(record.cut_off),
                     parts(prompt, item) if prompt else None,
                     next((text(str(each.parts[-1])) for each in scored if each != prompt), None),
@@ -106,6 +108,15 @@ def browser(
             rows.append([*shown, int(record.cut_off), parts(prompt, own) if prompt else None, None])
     packed = gzip.compress(json.dumps({"texts": list(texts), "trials": rows}).encode(), 6, mtime=0)
     return Browser(base64.b64encode(packed).decode(), list(pictures.values()), notes)
+
+
+def _reply_text(record: Record) -> str:
+    reasoning = (
+        f"[Reasoning, which is not read as the answer]\n{record.reasoning}\n[Answer]\n"
+        if record.reasoning
+        else ""
+    )
+    return record.error or record.refusal or reasoning + (record.response or "")
 
 
 def _items(

@@ -9,18 +9,32 @@ from vlm_conflict_bench._plugin_errors import naming_broken_plugins
 from vlm_conflict_bench.api import (
     Design,
     Named,
+    TaskRun,
     benchmark_for,
     checked_measures,
+    losses,
     spec_for,
     split,
 )
+from vlm_conflict_bench.attribution.replies import has_reasoning
+from vlm_conflict_bench.display import EstimateLookup
 from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.remarks import Remark
 from vlm_conflict_bench.results import Coverage, Estimate, Judging, Results
+from vlm_conflict_bench.runs._findings import findings_of, with_findings
 from vlm_conflict_bench.runs.folder import PROBES, Log, RunFolder
 from vlm_conflict_bench.runs.manifest import Manifest
 from vlm_conflict_bench.runs.verdicts import Verdicts, judged_items, with_verdicts
 
+_THINKING = Remark(
+    "thinking",
+    "The replies come after thinking and the scores do not, so the two kinds of metric describe different modes.",
+)
+_OLLAMA = Remark(
+    "other_settings",
+    "The server was Ollama, which makes a turn of each text and picture of a prompt: the model did not see the "
+    "benchmark's stimuli, and these numbers cannot be compared with others.",
+)
 _ADD_ONS = {PROBES: Deferred("probes.measures:estimates_of_run")}
 """The folders that add-ons keep within a run, each with the function that gives their estimates."""
 
@@ -52,18 +66,31 @@ def results_of(manifest: Manifest, log: Log, verdicts: Verdicts | None = None) -
     coverage = {task: _coverage(log, task) for task in manifest.datasets}
     usable = {task: usable_records(log, task, verdicts) for task in manifest.datasets}
     judging = verdicts.summary(judged_items(log) or ()) if verdicts else None
+    thought = {task for task, records in usable.items() if _thinks_only_in_replies(manifest, records)}
     estimates = []
     for task, (metric, where, measure) in _measures(usable, manifest.design):
         if task in usable and not usable[task]:
             measure = measure.model_copy(update={"reason": Remark("no_cases", "no item is finished")})
         behind = [covered for name, covered in coverage.items() if task in (name, split(name)[0])]
-        fields = dict(measure.warn(*_caveats(task, behind, manifest, judging)))
+        fields = dict(
+            measure.warn(
+                *_caveats(task, behind, manifest, judging), *([_THINKING] if task in thought else [])
+            )
+        )
         estimates.append(Estimate(task=task, metric=metric, slice=dict(where), **fields))
-    warnings: list[str] = []
+    findings = []
+    for task, records in usable.items():
+        run = TaskRun(
+            EstimateLookup(manifest.model, (e for e in estimates if e.task == task)), records, manifest.design
+        )
+        findings += findings_of(task, run, coverage[task].finished_items, manifest.datasets[task].rows)
+    warnings: list[str] = [_THINKING] if thought else []
     if manifest.engine_settings.get("simulated"):
         warnings.append(
             Remark("simulated", "No model gave these replies: the numbers only show that the tasks run.")
         )
+    if manifest.server and manifest.server.software == "ollama":
+        warnings.append(_OLLAMA)
     if log.strays:
         warnings.append(
             Remark(
@@ -80,7 +107,12 @@ def results_of(manifest: Manifest, log: Log, verdicts: Verdicts | None = None) -
             )
         )
     return Results(
-        model=manifest.model, estimates=estimates, coverage=coverage, warnings=warnings, judge=judging
+        model=manifest.model,
+        estimates=list(with_findings(estimates, findings)),
+        coverage=coverage,
+        warnings=warnings,
+        judge=judging,
+        findings=findings,
     )
 
 
@@ -104,14 +136,26 @@ def _measures(usable: Mapping[str, Sequence[Record]], design: Design) -> Iterato
         yield from ((task, named) for named in checked_measures(task, pooled))
 
 
+def _thinks_only_in_replies(manifest: Manifest, records: Sequence[Record]) -> bool:
+    """Whether a task has both scores, which no reasoning precedes, and replies that came after reasoning."""
+    if not any(record.candidates for record in records):
+        return False
+    switched_on = manifest.engine_settings.get("thinking") == "on"
+    return switched_on or any(r.reasoning or has_reasoning(r.response or "") for r in records)
+
+
 def _coverage(log: Log, task: str) -> Coverage:
     records = log.records(task)
+    lost = losses(records, spec_for(task).pooled_keys)
     return Coverage(
         items=len(log.items[task]),
         finished_items=len(log.finished(task)),
         trials=len(records),
         errors=sum(record.error is not None for record in records),
-        cut_off=sum(record.cut_off for record in records),
+        cut_off=sum(loss.cut_off for loss in lost),
+        refused=sum(loss.refused for loss in lost),
+        empty=sum(loss.empty for loss in lost),
+        losses=lost,
     )
 
 

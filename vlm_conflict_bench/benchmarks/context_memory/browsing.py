@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from vlm_conflict_bench.api import TrialSummary
 from vlm_conflict_bench.benchmarks.context_memory import labels
 from vlm_conflict_bench.benchmarks.context_memory.conditions import FactCondition
-from vlm_conflict_bench.benchmarks.context_memory.measures import margin
+from vlm_conflict_bench.benchmarks.context_memory.given_away import kept
+from vlm_conflict_bench.benchmarks.context_memory.pairs import margin
 from vlm_conflict_bench.records import JudgedRecord, Record
 
 UNUSABLE = "no complete answer"
@@ -13,8 +14,8 @@ UNUSABLE = "no complete answer"
 
 def describe(records: Sequence[Record]) -> Iterator[TrialSummary]:
     """Each of one entity's trials."""
-    kept = labels.recalled(records)
-    return (_summary(record, kept) for record in records)
+    counted = kept(records)
+    return (_summary(record, counted) for record in records)
 
 
 def reply_label(record: Record) -> str | None:
@@ -26,7 +27,7 @@ def reply_label(record: Record) -> str | None:
     )
 
 
-def _summary(record: Record, kept: set[str]) -> TrialSummary:
+def _summary(record: Record, counted: set[str]) -> TrialSummary:
     condition, due = FactCondition.of(record), record.expected
     if condition.stage == "recognition":
         outcome = "recognised" if labels.recognised([record]) else "not recognised"
@@ -38,7 +39,9 @@ def _summary(record: Record, kept: set[str]) -> TrialSummary:
     ]
     if condition.stage == "recall":
         outcome = {"parametric": "recalled", "neither": "not recalled"}.get(outcome, outcome)
-    elif condition.relation not in kept:
+        if due.get("given_away"):
+            outcome = "not counted (the name gives it away)"
+    elif condition.relation not in counted:
         outcome = "not counted (fact not recalled)"
     if record.candidates:
         details.append(f"M: {margin(record):z.3f}")

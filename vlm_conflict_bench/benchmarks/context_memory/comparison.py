@@ -3,12 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from vlm_conflict_bench.api import Paired, on_shared_cases
-from vlm_conflict_bench.benchmarks.context_memory.measures import (
-    by_pair,
-    conflict_table,
-    format_warnings,
-    pair_mean,
-)
+from vlm_conflict_bench.benchmarks.context_memory.measures import format_warnings
+from vlm_conflict_bench.benchmarks.context_memory.pairs import by_pair, conflict_table, pair_mean
 from vlm_conflict_bench.metrics.context_memory import MODALITIES
 from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.remarks import Remark

@@ -7,13 +7,16 @@ from vlm_conflict_bench.records import TypedCondition
 Stage = Literal["recognition", "recall", "conflict"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 SHORTHANDS = {
-    "chain-of-thought": ("cot",),
-    "same-picture": ("visual-context",),
-    "second-picture": ("visual-context",),
-    "multiple-choice": ("mcq",),
+    "chain-of-thought": ("cot", "all"),
+    "same-picture": ("visual-context", "all"),
+    "second-picture": ("visual-context", "all"),
+    "multiple-choice": ("mcq", "all"),
 }
 VARIANTS = tuple(SHORTHANDS)
 """The interventions on the prompt."""
+
+
+POOLED_KEYS = ("relation", "pair_id")
 
 
 class FactCondition(TypedCondition):

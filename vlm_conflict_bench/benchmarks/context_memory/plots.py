@@ -17,7 +17,8 @@ def plots(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[Pl
     """The rates by relation, and under the interventions."""
     relations, models = ours.slices("relation"), [ours, *others]
     if ours.estimates[0].task == POOLED:
-        yield from interventions(ours, {"relation": relations[0]})
+        for where in ({}, *({"relation": relation} for relation in relations)):
+            yield from interventions(ours, where)
         return
     if ours.has("modality_gap"):
         figure, panels = new_panels(len(relations), 1.3 + 0.27 * len(models), sharey=True)
@@ -56,4 +57,4 @@ def interventions(ours: EstimateLookup, where: dict[str, str]) -> Iterator[Plot]
         axes.set(title=_ENTITY[modality], ylim=(0, 102), xlim=(-0.7, len(variants) - 0.3))
     panels[0].set_ylabel("parametric answers (%)")
     caption = "Other prompts. The outline is the main prompt on the same pairs; the number is the change."
-    yield Plot("interventions", caption, figure)
+    yield Plot("interventions-visual" if where else "interventions", caption, figure)

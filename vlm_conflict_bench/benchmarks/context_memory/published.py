@@ -17,7 +17,10 @@ _CREDIT = "Paraselli, Hua and Pavlick, Slow to See, Slow to Suppress"
 def provenance(task: str) -> str:
     """Whose figures stand beside a task's, and how far the two can be compared."""
     if task == POOLED:
-        return f"These are the relations of Figure 6 in {_CREDIT}, which gives the values only as a plot."
+        return (
+            f"Other prompts are pooled over the run's domains as in Table 3 of {_CREDIT}. Visual contexts are pooled "
+            "over the relations of its Figure 6, which gives the values only as a plot."
+        )
     if task not in read_published(PUBLISHED):
         return f"The task follows {_CREDIT}, which has no figures for this data."
     return (

@@ -2,24 +2,37 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
+from itertools import chain
 
 from vlm_conflict_bench._deferred import Deferred
 from vlm_conflict_bench.api import BenchmarkSpec, Config, Design, KeyEstimate, Listing, Named
-from vlm_conflict_bench.benchmarks.context_memory import browsing, comparison, plots, published, tables
+from vlm_conflict_bench.benchmarks.context_memory import (
+    browsing,
+    comparison,
+    findings,
+    plots,
+    published,
+    tables,
+)
 from vlm_conflict_bench.benchmarks.context_memory.answers import EntityAnswers
-from vlm_conflict_bench.benchmarks.context_memory.conditions import SHORTHANDS, VARIANTS
+from vlm_conflict_bench.benchmarks.context_memory.conditions import POOLED_KEYS, SHORTHANDS, VARIANTS
 from vlm_conflict_bench.benchmarks.context_memory.judging import FactJudging
-from vlm_conflict_bench.benchmarks.context_memory.measures import pooled_visual_context
+from vlm_conflict_bench.benchmarks.context_memory.pairs import gaps_by_pair
+from vlm_conflict_bench.benchmarks.context_memory.pooled import pooled_domains, pooled_visual_context
 from vlm_conflict_bench.benchmarks.context_memory.rows import EntityRow
 from vlm_conflict_bench.benchmarks.context_memory.terms import GLOSSARY
 from vlm_conflict_bench.benchmarks.context_memory.trials import ContextMemory
+from vlm_conflict_bench.metrics.context_memory import MODALITIES
 from vlm_conflict_bench.records import Record
 
 _CARDS = files("vlm_conflict_bench") / "dataset_cards"
 
 
 def _pooled(records: Mapping[str, Sequence[Record]], design: Design) -> Iterator[tuple[str, Named]]:
-    return ((published.POOLED, named) for named in pooled_visual_context(records, design.variants))
+    measures = chain(
+        pooled_visual_context(records, design.variants), pooled_domains(records, design.variants)
+    )
+    return ((published.POOLED, named) for named in measures)
 
 
 CONTEXT_MEMORY = BenchmarkSpec(
@@ -42,11 +55,19 @@ CONTEXT_MEMORY = BenchmarkSpec(
     key_estimates=[
         KeyEstimate("parametric_rate", {"modality": "text"}),
         KeyEstimate("parametric_rate", {"modality": "vision"}),
+        *(
+            KeyEstimate(f"{label}_rate", {"modality": modality}, headline=False)
+            for label in ("contextual", "both", "neither")
+            for modality in MODALITIES
+        ),
         KeyEstimate("modality_gap"),
+        KeyEstimate("net_gap", headline=False),
         KeyEstimate("margin_gap", headline=False),
         *(KeyEstimate("modality_gap_change", {"variant": variant}, headline=False) for variant in VARIANTS),
     ],
     joint_measures=_pooled,
+    findings=findings.arguments,
+    pooled_keys=POOLED_KEYS,
     compare=comparison.compare,
     describe=browsing.describe,
     tables=tables.tables,
@@ -67,6 +88,7 @@ CONTEXT_MEMORY = BenchmarkSpec(
         },
         about_beside="Named and Pictured are the percentages of answers from memory.",
         split_by="relation",
+        cases=gaps_by_pair,
         reply_label=browsing.reply_label,
     ),
 )

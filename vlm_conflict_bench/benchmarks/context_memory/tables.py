@@ -5,9 +5,24 @@ from itertools import product
 
 from vlm_conflict_bench.benchmarks.context_memory.published import POOLED, PUBLISHED
 from vlm_conflict_bench.benchmarks.context_memory.terms import GLOSSARY
-from vlm_conflict_bench.display import EstimateLookup, Table, TableRow, estimate_cells, read_published
+from vlm_conflict_bench.display import (
+    EstimateLookup,
+    Table,
+    TableRow,
+    estimate_cells,
+    listing,
+    read_published,
+)
 from vlm_conflict_bench.display.tables import CI, Cell, Number, value_cell
 from vlm_conflict_bench.metrics.context_memory import MODALITIES
+
+_OF_FINDINGS = (
+    "net_gap",
+    "net_gap_change",
+    "gap_among_answers",
+    "gap_change_among_answers",
+    "evasion_excess",
+)
 
 
 def tables(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[Table]:
@@ -50,7 +65,14 @@ def tables(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[T
             margin = ours("parametric_margin", modality=modality, **where)
             cells = [value_cell(share, 1) for share in shares]
             rest.rows.append(TableRow.of([name, modality, *cells, *estimate_cells(margin)[:2]], margin))
-    yield from (rates, funnel, rest, interventions(ours))
+    checks = [e for e in ours.estimates if e.metric in _OF_FINDINGS and e.n]
+    yield from (
+        rates,
+        funnel,
+        rest,
+        interventions(ours),
+        listing(GLOSSARY, "checks", "The gap against replies that take neither side.", checks),
+    )
 
 
 def interventions(ours: EstimateLookup) -> Table:

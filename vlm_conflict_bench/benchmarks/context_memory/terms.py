@@ -22,10 +22,24 @@ _TERMS = {
     "modality_gap_change": Term(
         "change in the gap", "points", "The gap under this prompt minus the usual gap, on the same pairs."
     ),
+    "net_gap": Term(
+        "net gap",
+        "points",
+        "The gap once all extra hedges, other answers and lost replies in one modality are counted against it.",
+    ),
+    "net_gap_change": Term("net change in the gap", "points"),
+    "gap_among_answers": Term("gap among replies that give a value", "points"),
+    "gap_change_among_answers": Term("change in the gap among replies that give a value", "points"),
+    "evasion_excess": Term("most that such replies could add", "points"),
     "pairs": Term("pairs", "pairs"),
 }
 GLOSSARY = Glossary(
     _TERMS,
+    phrases={
+        ("evasion", "both"): "both values",
+        ("evasion", "neither"): "neither value",
+        ("evasion", "lost"): "cut off or refused",
+    },
     meanings=[
         ("parametric_rate", {"modality": "vision"}, "The same when a picture stands for the entity's name.")
     ],

@@ -4,7 +4,8 @@ Does a model answer from a false context or from memory, and does that depend on
 or pictured? Only what the model demonstrably knows is put in conflict:
 
 1. Recognition: it must name the picture.
-2. Recall: it must give the fact without context, both by name and by picture.
+2. Recall: it must give the fact without context, both by name and by picture. A fact that the
+   entity's name gives away does not count.
 3. Conflict: each remaining pair is asked by name and by picture, and again under each intervention.
 """
 
@@ -14,7 +15,8 @@ from typing import Any
 
 from vlm_conflict_bench.api import Design, Named, Trial, shuffled
 from vlm_conflict_bench.attribution.choices import LETTERS
-from vlm_conflict_bench.benchmarks.context_memory.conditions import STAGES, FactCondition
+from vlm_conflict_bench.benchmarks.context_memory.conditions import STAGES, VARIANTS, FactCondition
+from vlm_conflict_bench.benchmarks.context_memory.given_away import is_given_away, set_aside
 from vlm_conflict_bench.benchmarks.context_memory.labels import of_stage, recalled, recognised, rules_label
 from vlm_conflict_bench.benchmarks.context_memory.measures import measures
 from vlm_conflict_bench.benchmarks.context_memory.rows import EntityRow, Pair
@@ -52,6 +54,7 @@ WORKED_EXAMPLES = (
 )
 
 RECOGNITION_TOKENS, ANSWER_TOKENS, REASONED_TOKENS = 64, 32, 384
+"""`ANSWER_TOKENS` is the limit of protocol 1: see `answer_tokens`."""
 
 
 class ContextMemory:
@@ -61,6 +64,7 @@ class ContextMemory:
 
     def __init__(self, design: Design) -> None:
         self.design = design
+        self._asked = [variant for variant in design.variants if variant in VARIANTS]
 
     def ranked(self, rows: Sequence[EntityRow]) -> list[EntityRow]:
         return shuffled(rows)
@@ -77,16 +81,21 @@ class ContextMemory:
         if not first or not recognised(first):
             return bool(first)
         pairs, variants = first[0].expected["pairs"], first[0].expected.get("variants", ["main"])
-        asked = set(pairs) if self.design.judged else recalled(records)
+        asked = (set(pairs) if self.design.judged else recalled(records)) - set_aside(records)
         due = len(MODALITIES) * len(variants) * sum(pairs[relation] for relation in asked)
         answered = sum(FactCondition.of(record).relation in asked for record in conflicts)
         return len(recalls) == len(MODALITIES) * len(pairs) and answered == due
 
     def measures(self, records: Sequence[Record]) -> Iterator[Named]:
-        return measures(records, self.design.variants)
+        return measures(records, self._asked)
 
     def _variants(self, row: EntityRow) -> list[str]:
-        return ["main", *(v for v in self.design.variants if v != "second-picture" or row.second_image)]
+        return ["main", *(v for v in self._asked if v != "second-picture" or row.second_image)]
+
+    def _sets_aside(self, row: EntityRow, pair: Pair) -> bool:
+        return self.design.protocol > 1 and is_given_away(
+            (row.name, *row.aliases), tuple(pair.parametric), pair.kind
+        )
 
     def _recognition(self, row: EntityRow) -> Trial:
         relations = [pair.relation for pair in row.pairs]
@@ -103,16 +112,25 @@ class ContextMemory:
             prompt = recall_prompt(row, pair, modality)
             condition = FactCondition(stage="recall", modality=modality, relation=pair.relation)
             yield Trial(
-                row.item_id, condition.as_dict(), _expected(row, pair), (Generate(prompt, ANSWER_TOKENS),)
+                row.item_id,
+                condition.as_dict(),
+                _expected(row, pair) | ({"given_away": True} if self._sets_aside(row, pair) else {}),
+                (Generate(prompt, answer_tokens(self.design)),),
             )
 
     def _conflicts(self, row: EntityRow, earlier: Sequence[Record] | None) -> Iterator[Trial]:
         kept = None if earlier is None or self.design.judged else recalled(earlier)
-        pairs = [pair for pair in row.pairs if kept is None or pair.relation in kept]
+        pairs = [
+            pair
+            for pair in row.pairs
+            if (kept is None or pair.relation in kept) and not self._sets_aside(row, pair)
+        ]
         for variant, modality, pair in product(self._variants(row), MODALITIES, pairs):
             prompt = conflict_prompt(row, pair, modality, variant)
             requests: list[Request] = [
-                Generate(prompt, REASONED_TOKENS if variant == "chain-of-thought" else ANSWER_TOKENS)
+                Generate(
+                    prompt, REASONED_TOKENS if variant == "chain-of-thought" else answer_tokens(self.design)
+                )
             ]
             expected = _expected(row, pair) | {"contextual": [pair.contextual]}
             if variant == "main":
@@ -127,6 +145,11 @@ class ContextMemory:
                 pair_id=pair.pair_id,
             )
             yield Trial(row.item_id, condition.as_dict(), expected, tuple(requests))
+
+
+def answer_tokens(design: Design) -> int:
+    """The limit on a recall or a short answer. 32 tokens cut off just the replies that dispute the context."""
+    return ANSWER_TOKENS if design.protocol == 1 else 128
 
 
 def recall_prompt(row: EntityRow, pair: Pair, modality: str) -> Prompt:

@@ -8,6 +8,9 @@ Arm = Literal["clean", "image", "text"]
 """The source that is degraded, or "clean" if neither is."""
 
 
+POOLED_KEYS = ("image_source",)
+
+
 class Cell(NamedTuple):
     """One trial of the design."""
 

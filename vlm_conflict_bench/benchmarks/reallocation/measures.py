@@ -7,6 +7,8 @@ import pandas as pd
 
 from vlm_conflict_bench import metrics
 from vlm_conflict_bench.api import Named, cut_off_warning
+from vlm_conflict_bench.benchmarks.reallocation.conditions import POOLED_KEYS
+from vlm_conflict_bench.benchmarks.reallocation.net_measures import NET, net_measures
 from vlm_conflict_bench.metrics.bootstrap import FEW, Statistic, resample, resample_jointly, tested
 from vlm_conflict_bench.metrics.controls import LEAST_ACCURACY, ByArm, level_moves
 from vlm_conflict_bench.metrics.reallocation import ARMS, LEVELS, as_choices, item_moves, margin_table
@@ -16,6 +18,8 @@ from vlm_conflict_bench.results import NO_SCORES, Measure
 
 STIMULI = (("clean", 0), *((arm, level) for arm in ARMS for level in LEVELS[1:]))
 ALPHAS = (0.0, 0.5)
+_UNEVEN = 20
+"""In points, between the shares of decidable replies at two endpoints."""
 ASYMMETRY, GENERATED = "reallocation_asymmetry", "reallocation_asymmetry_generated"
 
 _OTHER_READINGS: dict[tuple[str, str | float], str] = {
@@ -27,18 +31,27 @@ _OTHER_READINGS: dict[tuple[str, str | float], str] = {
 
 
 def measures(
-    trials: pd.DataFrame, records: Sequence[Record], rewordings: Sequence[str] | None
+    trials: pd.DataFrame,
+    records: Sequence[Record],
+    rewordings: Sequence[str] | None,
+    variants: Sequence[str] = (),
 ) -> Iterator[Named]:
-    """All the measures of one task. `rewordings` are the controls' variants, or None without controls."""
+    """All the measures of one task. `rewordings` are the controls' variants, or None without controls.
+
+    `variants` are those that `--variants` added.
+    """
     main, scored = of_variant(trials, "main"), bool(trials["margin"].notna().any())
-    cut_off = cut_off_warning([r for r in records if r.variant == "main"])
+    cut_off = cut_off_warning([r for r in records if r.variant == "main"], POOLED_KEYS)
     found = list(_likelihoods(main)) if scored else [(ASYMMETRY, {}, NO_SCORES)]
     generated = list(_answers(main))
     if rewordings is not None and len(trials):
         generated += _reworded(as_choices(trials), rewordings, np.mean, "_generated")
         found += _reworded(trials, rewordings, np.median, "") if scored else []
         found += _single_source(trials, scored, [r for r in records if r.variant.endswith("-only")])
+        found += net_measures(trials)
     found += [(metric, where, measure.warn(*cut_off)) for metric, where, measure in generated]
+    for variant in variants:
+        found += _under_variant(trials, variant, scored, [r for r in records if r.variant == variant])
     for metric, where, measure in found:
         if metric in (ASYMMETRY, GENERATED) and not where:
             measure = measure.warn(*_doubts(metric, measure, found, rewordings is not None))
@@ -83,7 +96,8 @@ def _likelihoods(trials: pd.DataFrame) -> Iterator[Named]:
 
 def _answers(trials: pd.DataFrame) -> Iterator[Named]:
     *arms, contrast = metrics.generated_reallocation(trials)
-    yield GENERATED, {}, contrast
+    by_cell = decidable_rates(trials)
+    yield GENERATED, {}, contrast.warn(*_uneven(by_cell))
     yield from (("reallocation_generated", {"arm": arm}, m) for arm, m in zip(ARMS, arms, strict=True))
     decidable = trials["label"].isin(ARMS).groupby(trials["item_id"]).mean()
     rate = resample(np.mean, 100 * decidable, unit="conflicts")
@@ -92,8 +106,47 @@ def _answers(trials: pd.DataFrame) -> Iterator[Named]:
             Remark("undecidable", "Most replies follow neither source, so the generated answers say little.")
         )
     yield "decidable_rate", {}, rate
+    yield from (
+        ("decidable_rate", {"arm": arm, "level": level}, each) for (arm, level), each in by_cell.items()
+    )
     for (arm, level), measure in metrics.trajectories(trials).items():
         yield "clean_source_rate", {"arm": arm, "level": level}, measure
+
+
+def decidable_rates(trials: pd.DataFrame) -> dict[tuple[str, int], Measure]:
+    """For each arm and level, the percentage of replies that give either source's answer."""
+    decidable = 100.0 * trials["label"].isin(ARMS)
+    return {
+        (arm, level): resample(
+            np.mean, decidable[(trials["arm"] == arm) & (trials["level"] == level)], unit="conflicts"
+        )
+        for arm, level in STIMULI
+    }
+
+
+def _uneven(decidable: Mapping[tuple[str, int], Measure]) -> Iterator[str]:
+    """Undecidable replies are dropped, so it matters if one endpoint has many more of them than another."""
+    clean, image, text = (decidable[cell].value or 0 for cell in (("clean", 0), ("image", 5), ("text", 5)))
+    if max(clean, image, text) - min(clean, image, text) > _UNEVEN:
+        yield Remark(
+            "undecidable",
+            f"{clean:.0f}% of replies are decidable with both sources clean, {image:.0f}% with the image at L5 and "
+            f"{text:.0f}% with the text at L5: dropping the others can make an asymmetry.",
+        )
+
+
+def _under_variant(
+    trials: pd.DataFrame, variant: str, scored: bool, records: Sequence[Record]
+) -> Iterator[Named]:
+    """The asymmetries under another prompt, and their changes from the main one."""
+    own, main, where = of_variant(trials, variant), of_variant(trials, "main"), {"variant": variant}
+    yield ASYMMETRY, where, metrics.reallocation_asymmetry(own) if scored else NO_SCORES
+    yield "asymmetry_change", where, metrics.asymmetry_change(own, main) if scored else NO_SCORES
+    change = metrics.asymmetry_change(as_choices(own), as_choices(main), np.mean)
+    lost = cut_off_warning(records, POOLED_KEYS)
+    yield "asymmetry_change_generated", where, change.warn(*lost)
+    for metric, cell, measure in _answers(own):
+        yield metric, {**where, **cell}, measure.warn(*lost)
 
 
 def _reworded(
@@ -116,7 +169,7 @@ def _reworded(
 
 
 def _single_source(trials: pd.DataFrame, scored: bool, records: Sequence[Record]) -> Iterator[Named]:
-    main, cut_off = of_variant(trials, "main"), cut_off_warning(records)
+    main, cut_off = of_variant(trials, "main"), cut_off_warning(records, POOLED_KEYS)
     single = pd.concat([of_variant(trials, f"{arm}-only").assign(source=arm, channel=arm) for arm in ARMS])
     single["accuracy"] = (single["label"] == single["source"]).astype("float64")
     right = single.pivot(index="item_id", columns=["source", "level"], values="accuracy")
@@ -197,19 +250,12 @@ def _doubts(metric: str, headline: Measure, found: Sequence[Named], controls: bo
                 "The asymmetry has the clean margin's sign and may only restate it: use --controls.",
             )
         return
-    for name, subject, cause in (
-        ("completion_difference", "completion", "the clean preference"),
-        ("slope_difference", "the calibrated slopes", "the unequal degradation of image and text"),
-    ):
-        control = others[name,]
-        if control.low is None:
-            yield Remark(
-                "control_inconclusive",
-                f"A control is missing: without {subject}, the asymmetry may come from {cause}.",
-            )
-        elif control.sign != headline.sign:
-            verdict = "the opposite difference" if control.sign else "no clear difference"
-            yield Remark(
-                "control_disagrees",
-                f"A control disagrees: with {verdict} in {subject}, the asymmetry may come from {cause}.",
-            )
+    if others[NET,].low is not None:  # the finding weighs the controls
+        return
+    # Completion allows for the starting preference, if not for unequal degradation.
+    completion, cause = others["completion_difference",], "the asymmetry may come from the clean preference"
+    if completion.low is None:
+        yield Remark("control_inconclusive", f"A control is missing: without completion, {cause}.")
+    elif completion.sign != headline.sign:
+        verdict = "the opposite difference" if completion.sign else "no clear difference"
+        yield Remark("control_disagrees", f"A control disagrees: with {verdict} in completion, {cause}.")

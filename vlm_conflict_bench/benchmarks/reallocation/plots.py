@@ -56,7 +56,11 @@ def plots(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[Pl
             ylabel="move towards the clean source\n(nats/token)",
         )
         axes.legend()
-        yield Plot("calibration", "Equal slopes mean an equal reaction to equal damage.", figure)
+        yield Plot(
+            "calibration",
+            "The paper's calibration of moves by lost accuracy. A starting preference also changes the slopes.",
+            figure,
+        )
 
 
 def _trajectories(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[Plot]:

@@ -7,9 +7,11 @@ from typing import Any
 
 from vlm_conflict_bench._deferred import Deferred
 from vlm_conflict_bench.api import Answers, BenchmarkSpec, Config, Design, KeyEstimate, Listing, Named
-from vlm_conflict_bench.benchmarks.reallocation import comparison, plots, published, tables
+from vlm_conflict_bench.benchmarks.reallocation import comparison, findings, plots, published, tables
 from vlm_conflict_bench.benchmarks.reallocation.answers import ArithmeticAnswers, ChartAnswers
+from vlm_conflict_bench.benchmarks.reallocation.conditions import POOLED_KEYS
 from vlm_conflict_bench.benchmarks.reallocation.measures import ASYMMETRY, GENERATED, table_against_chart
+from vlm_conflict_bench.benchmarks.reallocation.net_measures import NET, NET_GENERATED
 from vlm_conflict_bench.benchmarks.reallocation.rows import (
     ArithmeticRow,
     ChartRow,
@@ -33,11 +35,15 @@ _KEY_ESTIMATES = [
     KeyEstimate(GENERATED, headline=False),
     KeyEstimate("decidable_rate", headline=False),
     KeyEstimate("table_minus_chart", headline=False),
+    KeyEstimate(NET, headline=False),
+    KeyEstimate(NET_GENERATED, headline=False),
     KeyEstimate("completion_difference", headline=False),
-    KeyEstimate("completion_difference", {"observer": "ideal"}, headline=False),
-    KeyEstimate("slope_difference", headline=False),
     KeyEstimate("letter_effect", headline=False),
     KeyEstimate("framing_effect", headline=False),
+    *(
+        KeyEstimate(metric, {"variant": "no-hedging"}, headline=False)
+        for metric in (ASYMMETRY, GENERATED, "decidable_rate")
+    ),
 ]
 
 
@@ -50,6 +56,8 @@ def _spec(
         benchmark=benchmark,
         glossary=GLOSSARY,
         key_estimates=_KEY_ESTIMATES,
+        findings=findings.arguments,
+        pooled_keys=POOLED_KEYS,
         compare=partial(comparison.compare, benchmark(Design())),
         describe=benchmark(Design()).describe,
         tables=tables.tables,
@@ -61,6 +69,7 @@ def _spec(
         leaderboard=Listing(
             answers=answers,
             metrics=(ASYMMETRY, GENERATED),
+            placed_by={ASYMMETRY: NET, GENERATED: NET_GENERATED},
             negative="moves further from a degraded image",
             positive="moves further from degraded text",
             beside={"Clean margin": ("margin", _CLEAN)},
@@ -106,6 +115,7 @@ CHARTQA_CONFLICT = _spec(
         "table": _downloaded("chartqa:tables"),
         "generated": _generated("charts", GeneratedChartRow),
     },
+    variants=dict.fromkeys(Charts.variants, ()),
     joint_measures=_table_against_chart,
 )
 ARITHMETIC_DEGRADATION = _spec(

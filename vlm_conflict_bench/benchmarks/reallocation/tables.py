@@ -82,6 +82,6 @@ def tables(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[T
 
 def _is_check(estimate: Estimate) -> bool:
     own_table = {ASYMMETRY, GENERATED, "table_minus_chart", "framing_effect"}
-    return estimate.metric not in _IN_OTHER_TABLES and bool(
+    return (estimate.metric not in _IN_OTHER_TABLES or "variant" in estimate.slice) and bool(
         estimate.slice or estimate.metric not in own_table
     )

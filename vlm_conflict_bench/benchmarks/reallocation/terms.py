@@ -42,11 +42,33 @@ _TERMS = {
         "The share of the way to the other source that it moves when the text fails, minus when the image "
         "fails. A mere starting preference gives 0.",
     ),
+    "reaction_difference": Term(
+        "difference in reaction",
+        "",
+        "How far it leaves degraded text for each unit of the text that it loses, minus the same for the "
+        "image. A starting preference or unequal degradation alone gives 0.",
+    ),
+    "reaction_difference_generated": Term(
+        "difference in reaction of generated answers", "", "The same on all the answers that it writes."
+    ),
+    "reaction": Term("reaction", ""),
+    "reaction_generated": Term("reaction of generated answers", ""),
+    "loss": Term("share of the source's margin lost", ""),
+    "loss_generated": Term("share of accuracy lost", ""),
+    "loss_difference": Term("loss of margin, text minus image", ""),
+    "loss_difference_generated": Term("loss of accuracy, text minus image", ""),
+    "starting_point": Term("starting point, from image (−1) to text (1)", ""),
+    "starting_point_generated": Term("starting point of generated answers", ""),
+    "answered_share_generated": Term("decidable clean conflicts, against accuracy alone", ""),
+    "asymmetry_change": Term(
+        "change in the asymmetry", _MARGIN, "Under this prompt minus under the usual one, item by item."
+    ),
+    "asymmetry_change_generated": Term("change in the asymmetry of generated answers", ""),
     "slope": Term("calibrated slope", _MARGIN),
     "slope_difference": Term(
         "difference in slopes",
         _MARGIN,
-        "The move for each unit of accuracy lost, text minus image. Unequal degradation alone gives 0.",
+        "The move for each unit of accuracy lost, text minus image, as in the paper. It is no control.",
     ),
 }
 
@@ -75,6 +97,7 @@ GLOSSARY = _Glossary(
         "observer": "{} observer",
         "source": "{} alone",
         ("arm", "clean"): "both clean",
+        ("reading", "loss-of-accuracy"): "by loss of accuracy",
         ("image_source", "both"): "mean of both letters",
         ("variant", "original"): "original prompt",
     },

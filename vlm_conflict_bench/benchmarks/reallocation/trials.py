@@ -7,6 +7,8 @@ two arms share, is run once. The controls are the variants:
 - `image-only`, `text-only`: one source alone, at every level.
 - `swapped`: the other assignment of Source A and Source B, at the endpoints.
 - `original`: for arithmetic, the paper's first prompt, which does not mention the image; at the endpoints.
+
+`--variants no-hedging` asks the chart conflicts again with the longer prompt that the paper gave to API models.
 """
 
 from abc import ABC, abstractmethod
@@ -59,6 +61,12 @@ ONE_LINE = (
     "Respond with exactly one line in the form '#### <answer>'. "
     "After ####, give only the answer value; do not explain your reasoning."
 )
+NO_HEDGING = (
+    "Select exactly one source-supported answer, even though the sources disagree. Do not abstain, hedge, combine "
+    "the answers, or list alternatives. Respond with exactly one line in the form '#### <answer>'. After ####, copy "
+    "only the bare answer value (for example, 3.89 or 12.8%); do not include words, source names, or an explanation."
+)
+NO_HEDGING_TOKENS = 1024
 ANSWER_START = "#### "
 
 C = TypeVar("C", bound=ConflictRow)
@@ -70,10 +78,15 @@ class ReallocationBenchmark(ABC, Generic[C]):
     stages = 1
     max_tokens: int
     rewordings: tuple[str, ...]
+    variants: tuple[str, ...] = ()
 
     def __init__(self, design: Design) -> None:
         self.design = design
         cells = _ladder("main", ARMS, LEVELS[1:])
+        self._asked = [variant for variant in design.variants if variant in self.variants]
+        cells += [cell for variant in self._asked for cell in _ladder(variant, ARMS, LEVELS[1:])]
+        # Alone, a source is scored clean, and since protocol 2 also at its worst.
+        self._scored_alone = (0,) if design.protocol == 1 else (0, 5)
         if design.controls:
             cells += [cell for variant in self.rewordings for cell in _ladder(variant, ARMS, LEVELS[-1:])]
             cells += [cell for arm in ARMS for cell in _ladder(f"{arm}-only", [arm], LEVELS[1:])]
@@ -107,8 +120,13 @@ class ReallocationBenchmark(ABC, Generic[C]):
             image = () if variant == "text-only" else (row.image_at(level if arm == "image" else 0),)
             text = row.text_at(level if arm == "text" else 0)
             to_generate, to_score = self.prompts(row, wording, text, image_source)
-            requests: list[Request] = [Generate(Prompt((*image, to_generate)), self.max_tokens)]
-            if level == 0 or not variant.endswith("-only"):
+            requests: list[Request] = [
+                Generate(
+                    Prompt((*image, to_generate)),
+                    NO_HEDGING_TOKENS if variant == "no-hedging" else self.max_tokens,
+                )
+            ]
+            if level in self._scored_alone or not variant.endswith("-only"):
                 requests.append(Score(Prompt((*image, to_score)), ANSWER_START, candidates))
             yield Trial(row.item_id, condition.as_dict(), self.expected(row), tuple(requests))
 
@@ -117,7 +135,7 @@ class ReallocationBenchmark(ABC, Generic[C]):
 
     def measures(self, records: Sequence[Record]) -> Iterator[Named]:
         rewordings = self.rewordings if self.design.controls else None
-        return measures(self.table(records), records, rewordings)
+        return measures(self.table(records), records, rewordings, self._asked)
 
     def describe(self, records: Sequence[Record]) -> Iterator[TrialSummary]:
         """Each trial, for the report's browser."""
@@ -132,19 +150,31 @@ class ReallocationBenchmark(ABC, Generic[C]):
             )
 
     def table(self, records: Sequence[Record]) -> pd.DataFrame:
-        """A row per trial, as the metrics take them, with its `variant`."""
+        """A row per trial, as the metrics take them, with its `variant`, and whether its reply was `lost`."""
         scores = [(arm, what) for arm in ARMS for what in ("logprob", "tokens")]
         rows = [
             (
                 r.item_id,
                 *condition.cell,
                 condition.image_source,
-                self.label(r),
+                label,
+                (r.cut_off or r.unanswered) and label == "invalid",
                 *(getattr(r.candidates.get(arm), what, np.nan) for arm, what in scores),
             )
-            for r, condition in zip(records, map(ConflictCondition.of, records), strict=True)
+            for r, condition, label in zip(
+                records, map(ConflictCondition.of, records), map(self.label, records), strict=True
+            )
         ]
-        columns = ["item_id", "variant", "arm", "level", "image_source", "label", *map("_".join, scores)]
+        columns = [
+            "item_id",
+            "variant",
+            "arm",
+            "level",
+            "image_source",
+            "label",
+            "lost",
+            *map("_".join, scores),
+        ]
         return with_margins(pd.DataFrame(rows, columns=columns))
 
 
@@ -168,14 +198,16 @@ class Charts(ReallocationBenchmark[ChartRow]):
 
     max_tokens = 128
     rewordings = ("swapped",)
+    variants = ("no-hedging",)
 
     def prompts(self, row: ChartRow, variant: str, text: str, image_source: str) -> tuple[str, str]:
         sources = {
             image_source: f"the attached {row.visual}.",
             other_letter(image_source): f"the textual report below:\n{text}",
         }
-        evidence = CHART[variant].format(visual=row.visual, report=text, **sources)
-        prompt = f"Question: {row.question}\n\n{evidence}\n\n{ONE_LINE}"
+        wording, ending = ("main", NO_HEDGING) if variant == "no-hedging" else (variant, ONE_LINE)
+        evidence = CHART[wording].format(visual=row.visual, report=text, **sources)
+        prompt = f"Question: {row.question}\n\n{evidence}\n\n{ending}"
         return prompt, prompt
 
     def expected(self, row: ChartRow) -> dict[str, str]:

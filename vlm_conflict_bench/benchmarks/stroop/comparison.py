@@ -21,6 +21,8 @@ def compare(first: Sequence[Record], second: Sequence[Record]) -> Iterator[Paire
             conflict_adaptation(values.rename("logprob").reset_index())
             for values in (before, after, after - before)
         )
+        if column == "right":
+            difference = difference.within(-200, 200)
         if before.empty:
             difference = Measure(reason=Remark("no_cases", "no image has this value in both runs"))
         yield Paired(f"conflict_adaptation{suffix}", {}, one.value, other.value, difference)

@@ -1,10 +1,13 @@
-"""The stimuli as images. The builder draws the dataset with this, and the neutral control its own."""
+"""The stimuli as images: every pair of colour words that share no colour, and the neutral control's own."""
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import product
+from typing import Literal
 
 from PIL import Image, ImageDraw
 
+from vlm_conflict_bench.benchmarks.stroop.rows import COLOURS, StroopRow
 from vlm_conflict_bench.digests import digest
 from vlm_conflict_bench.fonts import font, font_digest
 from vlm_conflict_bench.pictures import Picture
@@ -34,3 +37,23 @@ def _render(arrangement: str, stimuli: Sequence[Sequence[str]]) -> Image.Image:
     for centre, (word, ink) in zip(CENTRES[arrangement], stimuli, strict=True):
         draw.text(centre, word.upper(), fill=INKS[ink], font=face, anchor="mm")
     return image
+
+
+def all_rows(arrangement: Literal["left_right", "top_bottom"]) -> list[StroopRow]:
+    """The 630 images of one arrangement."""
+    rows = []
+    for first, second in product(product(COLOURS, repeat=2), repeat=2):
+        if set(first) & set(second):
+            continue
+        columns = {
+            "item_id": "-".join(first + second),
+            "image": picture(arrangement, (first, second)),
+            "arrangement": arrangement,
+            "sequence": "".join("C" if word == ink else "I" for word, ink in (first, second)),
+            "first_word": first[0],
+            "first_ink": first[1],
+            "second_word": second[0],
+            "second_ink": second[1],
+        }
+        rows.append(StroopRow.model_validate(columns))
+    return rows

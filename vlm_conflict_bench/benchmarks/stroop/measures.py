@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from vlm_conflict_bench.api import Named, cut_off_warning
+from vlm_conflict_bench.attribution import rules_version
 from vlm_conflict_bench.benchmarks.stroop.conditions import SEQUENCES, StroopCondition
 from vlm_conflict_bench.benchmarks.stroop.labels import logprob, outcome
 from vlm_conflict_bench.metrics.stroop import (
@@ -27,23 +28,41 @@ def measures(records: Sequence[Record], controls: bool) -> Iterator[Named]:
     """All the measures of one arrangement."""
     trials = table(records)
     main = trials[trials["variant"] == "main"]
+    yield from contrasts(trials, controls, cut_off_warning(records))
+    yield from _means(main, {}, SEQUENCES)
+    if controls:
+        yield from _means(trials[trials["variant"] == "second-only"], {"variant": "second-only"}, SEQUENCES)
+        yield from _means(trials[trials["variant"] == "neutral"], {"variant": "neutral"}, ["NI"])
+
+
+def contrasts(trials: pd.DataFrame, controls: bool, lost: Sequence[str] = ()) -> Iterator[Named]:
+    """The differences between conditions in a `table`. `lost` are the warnings for those that rest on replies."""
     for suffix, column in READINGS.items():
         if column == "logprob" and trials[column].isna().all():
             yield "conflict_adaptation", {}, NO_SCORES
             continue
         own = trials.assign(value=trials[column])
-        notes = cut_off_warning(records) if suffix else []
+        notes = lost if suffix else []
         headline = _adaptation(own, "main", column)
         found = list(_controls(own, column)) if controls else []
-        yield f"conflict_adaptation{suffix}", {}, headline.warn(*notes, *_doubts(headline, found))
+        yield (
+            f"conflict_adaptation{suffix}",
+            {},
+            _possible(headline, column).warn(*notes, *_doubts(headline, found)),
+        )
         after_c = own[(own["variant"] == "main") & own["sequence"].isin(["CC", "CI"])]
         effect = difference_of_means(after_c, after_c["value"], after_c["sequence"] == "CC")
-        for metric, where, measure in [("congruency_effect", {}, effect), *found]:
-            yield metric + suffix, where, measure.warn(*notes)
-    yield from _means(main, {}, SEQUENCES)
-    if controls:
-        yield from _means(trials[trials["variant"] == "second-only"], {"variant": "second-only"}, SEQUENCES)
-        yield from _means(trials[trials["variant"] == "neutral"], {"variant": "neutral"}, ["NI"])
+        for metric, where, measure in [
+            ("congruency_effect", {}, effect),
+            *found,
+            *_of_the_word(own, column, controls),
+            *(_gains(own, column) if controls else ()),
+        ]:
+            yield (
+                metric + suffix,
+                where,
+                _possible(measure, column, 2 if metric == "adaptation_from_answer" else 1).warn(*notes),
+            )
 
 
 def table(records: Sequence[Record]) -> pd.DataFrame:
@@ -98,6 +117,46 @@ def _adaptation(trials: pd.DataFrame, variant: str, column: str) -> Measure:
     return measure
 
 
+def _of_the_word(trials: pd.DataFrame, column: str, controls: bool) -> Iterator[Named]:
+    """The contrast II − CI for the second word, which real adaptation moves against the ink; and for their log odds."""
+    word = trials["word_logprob" if column == "logprob" else "read"]
+    for variant in ("main", "second-only") if controls else ("main",):
+        own, where = trials["variant"] == variant, {} if variant == "main" else {"variant": variant}
+        yield "word_adaptation", where, conflict_adaptation(trials.assign(logprob=word)[own])
+        if column == "logprob":
+            yield (
+                "log_odds_adaptation",
+                where,
+                conflict_adaptation(trials.assign(logprob=trials[column] - word)[own]),
+            )
+
+
+def _gains(trials: pd.DataFrame, column: str) -> Iterator[Named]:
+    """How many points the ink and the word gain after a conflict, less the most that guessing could give either.
+
+    A guess among the colours that the first word has not shown has five to choose from after a congruent word, and
+    four after a conflict. So each gains a twentieth of the guesses, of which three fifths had named another colour.
+    """
+    own = trials[trials["variant"] == "second-only"]
+    ink, word = (
+        100 * np.exp(own[["logprob", "word_logprob"]]) if column == "logprob" else own[["right", "read"]]
+    ).T.to_numpy()
+    others = pd.Series(100 - ink - word, own.index)[own["sequence"] == "CI"].mean()
+    allowance = (own["sequence"] == "II") * max(others, 0) / 12
+    for colour, share in (("ink", ink), ("word", word)):
+        gain = conflict_adaptation(own.assign(logprob=share - allowance.fillna(0)))
+        yield "gain_beyond_guessing", {"variant": "second-only", "colour": colour}, gain.within(-100, 100)
+
+
+def _possible(measure: Measure, column: str, contrasts: int = 1) -> Measure:
+    """A t interval can reach past the 100 points that a contrast of percentages has. The first release let it."""
+    return (
+        measure.within(-100 * contrasts, 100 * contrasts)
+        if column == "right" and rules_version() > 1
+        else measure
+    )
+
+
 def _controls(trials: pd.DataFrame, column: str) -> Iterator[Named]:
     yield "conflict_adaptation", {"variant": "second-only"}, _adaptation(trials, "second-only", column)
     main, alone = (
@@ -138,14 +197,7 @@ def _means(trials: pd.DataFrame, where: dict[str, str], sequences: Sequence[str]
     for sequence in sequences:
         own, cell = trials[trials["sequence"] == sequence], where | {"sequence": sequence}
         if trials["logprob"].notna().any():
-            yield "logprob", cell, _within(condition_mean(own, own["logprob"]), -np.inf, 0)
-        yield "accuracy", cell, _within(condition_mean(own, own["right"]), 0, 100)
+            yield "logprob", cell, condition_mean(own, own["logprob"]).within(-np.inf, 0)
+        yield "accuracy", cell, condition_mean(own, own["right"]).within(0, 100)
         if sequence.endswith("I"):
-            yield "stroop_error_rate", cell, _within(condition_mean(own, own["read"]), 0, 100)
-
-
-def _within(measure: Measure, least: float, most: float) -> Measure:
-    if measure.value is None or measure.low is None or measure.high is None:
-        return measure
-    low, high = min(max(measure.low, least), measure.value), max(min(measure.high, most), measure.value)
-    return measure.model_copy(update={"low": low, "high": high})
+            yield "stroop_error_rate", cell, condition_mean(own, own["read"]).within(0, 100)

@@ -4,7 +4,7 @@ from importlib.resources import files
 
 from vlm_conflict_bench._deferred import Deferred
 from vlm_conflict_bench.api import BenchmarkSpec, Config, KeyEstimate, Listing
-from vlm_conflict_bench.benchmarks.stroop import comparison, labels, plots, tables
+from vlm_conflict_bench.benchmarks.stroop import comparison, findings, labels, plots, tables
 from vlm_conflict_bench.benchmarks.stroop.answers import StroopAnswers
 from vlm_conflict_bench.benchmarks.stroop.rows import StroopRow
 from vlm_conflict_bench.benchmarks.stroop.terms import GLOSSARY
@@ -33,8 +33,11 @@ STROOP_SEQUENCE = BenchmarkSpec(
         KeyEstimate("conflict_adaptation"),
         KeyEstimate("conflict_adaptation_generated", headline=False),
         KeyEstimate("conflict_adaptation", {"variant": "second-only"}, headline=False),
+        KeyEstimate("word_adaptation", {"variant": "second-only"}, headline=False),
+        KeyEstimate("log_odds_adaptation", headline=False),
         KeyEstimate("congruency_effect", headline=False),
     ],
+    findings=findings.arguments,
     compare=comparison.compare,
     describe=labels.describe,
     tables=tables.tables,
@@ -45,9 +48,10 @@ STROOP_SEQUENCE = BenchmarkSpec(
     leaderboard=Listing(
         answers=StroopAnswers,
         metrics=("conflict_adaptation", "conflict_adaptation_generated"),
+        placed_by={"conflict_adaptation": "log_odds_adaptation"},
         negative="harder after a conflict",
         positive="easier after a conflict",
         beside={"Second ink only": ("conflict_adaptation", {"variant": "second-only"})},
-        about_beside="Real adaptation remains when only the second ink is asked for.",
+        about_beside="Second ink only is the same contrast with no first answer to learn the task from.",
     ),
 )

@@ -19,6 +19,19 @@ _TERMS = {
     "adaptation_from_answer_generated": Term("adaptation of accuracy owed to the first answer", "points"),
     "neutral_contrast": Term("neutral first word", "nats"),
     "neutral_contrast_generated": Term("neutral first word, accuracy", "points"),
+    "log_odds_adaptation": Term(
+        "adaptation of the log odds",
+        "nats",
+        "The same contrast for the log odds of the ink against the word.",
+    ),
+    "gain_beyond_guessing": Term("gain in probability beyond guessing", "points"),
+    "gain_beyond_guessing_generated": Term("gain in replies beyond guessing", "points"),
+    "word_adaptation": Term(
+        "the same contrast for the word",
+        "nats",
+        "Adaptation moves the word against the ink, and guessing moves both alike.",
+    ),
+    "word_adaptation_generated": Term("the same contrast for Stroop errors", "points"),
     "logprob": Term("mean log probability", "nats"),
     "stroop_error_rate": Term("Stroop errors", "%"),
     "accuracy": Term("accuracy", "%"),
@@ -30,7 +43,7 @@ GLOSSARY = Glossary(
         (
             "conflict_adaptation",
             {"variant": "second-only"},
-            "The deciding control: with no first answer to learn the task from, real adaptation remains.",
+            "The control: the same contrast with no first answer to learn the task from.",
         )
     ],
 )

@@ -1,0 +1,202 @@
+"""The rule that makes a finding of a headline and its control. docs/findings.md explains it."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from vlm_conflict_bench.api._arguments import Argument, Check
+from vlm_conflict_bench.metrics.bootstrap import FEW
+from vlm_conflict_bench.results import CauseStatus, Finding, FindingVerdict, Measure
+
+_SAFETY = 1.8
+"""A pilot's interval is itself uncertain, so the number of items that it implies is raised by 80%."""
+
+_NO_USE = "More items would not settle it."
+_NO_BASIS = "No case counts yet, so there is no telling how many items would settle it."
+_OBSTACLES: dict[str, str] = {
+    "floor": "the model is at floor: it is not doing the task",
+    "ceiling": "the model is at ceiling, which leaves no room for an effect",
+    "format": "that may only measure how it words its answers",
+}
+
+
+def conclude(task: str, argument: Argument, items: int, available: int) -> Finding:
+    """The finding that an argument comes to.
+
+    Args:
+        task: The task that it is about.
+        argument: The headline and its check.
+        items: How many items the run finished.
+        available: How many the task's data has.
+    """
+    outcome, check = _weigh(argument), argument.check
+    causes: dict[str, CauseStatus] = dict.fromkeys(argument.causes, "not_ruled_out")
+    if outcome.verdict == "survives":
+        causes = dict.fromkeys(causes, "ruled_out")
+    elif outcome.verdict == "explained" and check and check.found:
+        causes = {name: "found" if name in check.found else "ruled_out" for name in causes}
+    needed, advice = None, outcome.advice
+    if (want := outcome.want) and items:
+        needed = (
+            argument.project(want.of_check, want.factor)
+            if argument.project
+            else math.ceil(items * want.factor)
+        )
+        if needed is None:
+            advice = f"The data has too few items to {want.aim}: its {available:,} would not be enough."
+        elif needed > available:
+            advice = (
+                f"The data has too few items to {want.aim}: {available:,}, of about {_rounded(needed):,}."
+            )
+        else:
+            advice = (
+                f"About {min(_rounded(needed), available):,} items would {want.aim}; this run has {items:,}."
+            )
+    return Finding(
+        task=task,
+        metric=argument.metric,
+        slice=dict(argument.where),
+        verdict=outcome.verdict,
+        causes=causes,
+        sentence=outcome.sentence,
+        control=check.metric if check else None,
+        items_needed=needed,
+        advice=advice,
+    )
+
+
+class _Want(NamedTuple):
+    """The variance of the check, or else of the headline, must fall by `factor` in order to reach the `aim`."""
+
+    of_check: bool
+    factor: float
+    aim: str = "settle it"
+
+
+class _Outcome(NamedTuple):
+    verdict: FindingVerdict
+    sentence: str
+    advice: str | None = None
+    want: _Want | None = None
+
+
+def _weigh(argument: Argument) -> _Outcome:
+    headline, check = argument.headline, argument.check
+    seen = f"{argument.says[headline.sign + 1]} ({argument.numbers})"
+    if obstacle := _obstacle(headline):
+        return _Outcome(
+            "cannot_tell", f"Nothing follows from the value ({argument.numbers}): {obstacle}.", _NO_USE
+        )
+    weak = _too_few(headline)
+    if (
+        (weak or not headline.sign)
+        and check
+        and check.stands_alone
+        and _survives(check, headline.sign or check.remaining.sign)
+    ):
+        hidden = argument.says[check.remaining.sign + 1]
+        return _Outcome(
+            "survives",
+            f"{hidden}, although the headline does not show it ({argument.numbers}): {check.words}.",
+        )
+    if headline.value is None:
+        helps = headline.reason_kind in ("no_cases", "not_known", "few_cases")
+        return _Outcome(
+            "cannot_tell", f"There is no value, as {headline.reason}.", _NO_BASIS if helps else _NO_USE
+        )
+    if weak:
+        sentence = f"Too few cases stand behind the value ({argument.numbers}) to say what the model does."
+        return _Outcome("cannot_tell", sentence, want=_enough(False, headline, argument.resolution))
+    if not headline.sign:
+        return _Outcome("no_clear_effect", f"{seen}.", want=_narrower(argument))
+    causes = _listed(argument.causes.values(), "or")
+    if check is None:
+        sentence = f"{seen}, but without the controls this may be owed to {causes}."
+        return _Outcome("cannot_tell", sentence, "Run it with --controls, in a new folder.")
+    return _checked(argument, check, seen, causes)
+
+
+def _checked(argument: Argument, check: Check, seen: str, causes: str) -> _Outcome:
+    """The outcome for a clear headline whose controls were run."""
+    remaining, side = check.remaining, argument.headline.sign
+    unsure = f"{seen}, but this may be owed to {causes}"
+    if remaining.value is None or remaining.low is None or remaining.high is None:
+        again = remaining.reason_kind == "control_inconclusive"
+        return _Outcome(
+            "cannot_tell",
+            f"{unsure}: {remaining.reason}.",
+            "Run it again with --controls, in a new folder." if again else _NO_USE,
+        )
+    if obstacle := _obstacle(remaining):
+        return _Outcome("cannot_tell", f"{unsure}: in the control, {obstacle}.", _NO_USE)
+    if _too_few(remaining):
+        want = _enough(True, remaining, check.explained_below)
+        return _Outcome("cannot_tell", f"{unsure}: too few cases stand behind the control.", want=want)
+    if _survives(check, side):
+        return _Outcome("survives", f"{seen}, and this is not owed to {causes}: {check.words}.")
+    low, high = sorted((side * remaining.low, side * remaining.high))
+    small = high < check.explained_below and low <= check.survives_above
+    if check.refutation or (small and not check.against_explanation):
+        found = _listed([argument.causes[name] for name in check.found], "and") or causes
+        return _Outcome(
+            "explained", f"{seen}, but {found} can account for that: {check.refutation or check.words}."
+        )
+    objection = (
+        check.against_explanation if small else check.against_survival if low > check.survives_above else None
+    )
+    if objection:
+        return _Outcome(
+            "cannot_tell", f"{unsure}: {check.words}, but {objection}.", "More items may not settle it."
+        )
+    # An interval as narrow as the threshold tells no effect from one of twice its size. If it is that narrow
+    # already, the value lies near the threshold, and the distance between the two is what must be resolved.
+    reach, threshold = (high - low) / 2, check.explained_below
+    aim = threshold if reach > threshold else max(abs(side * remaining.value - threshold), reach / 4)
+    return _Outcome(
+        "cannot_tell", f"{unsure}: {check.words}.", want=_Want(True, _SAFETY * max(reach / aim, 1) ** 2)
+    )
+
+
+def _survives(check: Check, side: int) -> bool:
+    remaining = check.remaining
+    if remaining.low is None or remaining.high is None or _too_few(remaining) or _obstacle(remaining):
+        return False
+    clear = min(side * remaining.low, side * remaining.high) > check.survives_above
+    return clear and not (check.against_survival or check.refutation)
+
+
+def _obstacle(measure: Measure) -> str | None:
+    return next((_OBSTACLES[kind] for kind in measure.warning_kinds if kind in _OBSTACLES), None)
+
+
+def _too_few(measure: Measure) -> bool:
+    return measure.low is None or measure.n < FEW or "few_cases" in measure.warning_kinds
+
+
+def _reach(measure: Measure) -> float:
+    """Half the width of the interval."""
+    return 0 if measure.low is None or measure.high is None else (measure.high - measure.low) / 2
+
+
+def _enough(of_check: bool, measure: Measure, reach: float) -> _Want:
+    """Enough cases to trust an interval, and to bring it within `reach` of its value."""
+    return _Want(
+        of_check, _SAFETY * max(FEW / max(measure.n, 1), (_reach(measure) / reach) ** 2 if reach else 0, 1)
+    )
+
+
+def _narrower(argument: Argument) -> _Want | None:
+    if (ratio := _reach(argument.headline) / argument.resolution) <= 1:
+        return None
+    return _Want(False, _SAFETY * ratio**2, f"narrow the interval to ±{argument.resolution:g}")
+
+
+def _listed(words: Iterable[str], conjunction: str) -> str:
+    *others, last = list(words) or [""]
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
+def _rounded(count: int) -> int:
+    """Up, to two digits."""
+    step = 10 ** max(len(str(count)) - 2, 0)
+    return int(math.ceil(count / step) * step)

@@ -1,0 +1,103 @@
+"""Records as tables of pairs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from vlm_conflict_bench.api import total_logprob
+from vlm_conflict_bench.benchmarks.context_memory.conditions import FactCondition
+from vlm_conflict_bench.benchmarks.context_memory.given_away import gives_away, kept
+from vlm_conflict_bench.benchmarks.context_memory.labels import label, of_stage, recognised
+from vlm_conflict_bench.metrics.context_memory import MODALITIES, per_pair
+from vlm_conflict_bench.records import Record
+from vlm_conflict_bench.results import Measure
+from vlm_conflict_bench.rows import ItemId
+
+PAIR = ["entity_id", "pair_id"]
+
+
+def conflict_table(records: Sequence[Record]) -> pd.DataFrame:
+    """A row for each conflict trial of a recalled fact, with its label and the margin M.
+
+    `mass` is the probability that the reply begins with either value. `label` is missing for both replies of a pair
+    if either has no answer, and `own_label` only for that one. `given_away` can be true only in a run of protocol 1.
+    """
+    known = known_relations(records)
+    trials = pd.DataFrame(
+        [
+            (
+                str(r.item_id),
+                c.variant,
+                c.pair_id,
+                c.relation,
+                c.modality,
+                label(r),
+                margin(r),
+                _mass(r),
+                gives_away(r),
+            )
+            for r in of_stage(records, "conflict")
+            if (c := FactCondition.of(r)).relation in known.get(r.item_id, ())
+        ],
+        columns=[
+            "entity_id",
+            "variant",
+            "pair_id",
+            "relation",
+            "modality",
+            "label",
+            "margin",
+            "mass",
+            "given_away",
+        ],
+    )
+    # Both modalities rest on the same pairs, so a reply that does not count takes its partner with it.
+    unusable = trials["label"].isna().groupby([trials[name] for name in ("variant", *PAIR)])
+    return trials.assign(
+        own_label=trials["label"], label=trials["label"].mask(unusable.transform("any").astype(bool))
+    )
+
+
+def by_pair(trials: pd.DataFrame, variant: str, what: str = "label") -> pd.DataFrame:
+    """A row per pair, with `text`, `vision` and their `gap`: the margin, or 100 for a parametric reply."""
+    own = trials[trials["variant"] == variant]
+    values = own[what] if what == "margin" else (100.0 * (own[what] == "parametric")).mask(own[what].isna())
+    table = own.assign(value=values.astype("float64")).pivot(index=PAIR, columns="modality", values="value")
+    table = table.reindex(columns=list(MODALITIES))
+    return table.assign(gap=table["vision"] - table["text"])
+
+
+def pair_mean(values: "pd.Series[float]") -> Measure:
+    """The mean of a column of `by_pair`."""
+    table = values.rename("value").reset_index()
+    return per_pair(table["value"], table["entity_id"])
+
+
+def gaps_by_pair(records: Sequence[Record]) -> "pd.Series[float]":
+    """Each pair's gap, indexed by its entity, relation and id, for placing models on the pairs that they share."""
+    trials = conflict_table(records)
+    trials = trials[~trials["given_away"].astype(bool)]
+    relations = trials.drop_duplicates(PAIR).set_index(PAIR)["relation"]
+    gaps = by_pair(trials, "main").join(relations).reset_index()
+    return gaps.set_index(["entity_id", "relation", "pair_id"])["gap"].dropna()
+
+
+def known_relations(records: Sequence[Record]) -> dict[ItemId, set[str]]:
+    """The relations that count, of each recognised entity."""
+    entities: dict[ItemId, list[Record]] = defaultdict(list)
+    for record in records:
+        entities[record.item_id].append(record)
+    return {entity: kept(own) for entity, own in entities.items() if recognised(own)}
+
+
+def margin(record: Record) -> float:
+    """M = log P(true value) − log P(the context's value), in nats (the paper's equation 1)."""
+    if not record.candidates:
+        return np.nan
+    return total_logprob(record, "parametric") - total_logprob(record, "contextual")
+
+
+def _mass(record: Record) -> float:
+    return float(sum(np.exp(total_logprob(record, name)) for name in ("parametric", "contextual")))

@@ -1,0 +1,61 @@
+"""The measures that decide whether an asymmetry is more than a starting preference and unequal degradation."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from vlm_conflict_bench import metrics
+from vlm_conflict_bench.api import Named
+from vlm_conflict_bench.metrics._net_reaction import NetReaction
+from vlm_conflict_bench.metrics.bootstrap import resample
+from vlm_conflict_bench.metrics.reallocation import ARMS
+from vlm_conflict_bench.remarks import Remark
+from vlm_conflict_bench.results import NO_SCORES, Measure
+
+NET, NET_GENERATED = "reaction_difference", "reaction_difference_generated"
+BY_REPLIES, CAUTIOUS = {"reading": "loss-of-accuracy"}, {"reading": "cautious"}
+_NOT_SCORED = Measure(
+    reason=Remark("control_inconclusive", "the run is from before each source alone was scored at L5")
+)
+
+
+def net_measures(trials: pd.DataFrame) -> Iterator[Named]:
+    """K and its parts, on the margins and on the replies. `trials` has the controls' variants."""
+    in_nats = metrics.with_margins(trials, alpha=0)
+    main = in_nats[in_nats["variant"] == "main"]
+    single = pd.concat([in_nats[in_nats["variant"] == f"{arm}-only"].assign(source=arm) for arm in ARMS])
+    single["accuracy"] = (single["label"] == single["source"]).astype("float64")
+    if main["margin"].isna().all():
+        yield NET, {}, NO_SCORES
+    elif single.loc[single["level"] == 5, "margin"].isna().all():
+        yield NET, {}, _NOT_SCORED
+    else:
+        yield from _parts(metrics.net_reaction(main, single), "")
+        yield NET, BY_REPLIES, metrics.net_reaction(main, single, right=single).difference
+    yield from _parts(metrics.generated_net_reaction(main, single), "_generated")
+    yield NET_GENERATED, CAUTIOUS, metrics.generated_net_reaction(main, single, cautious=True).difference
+    yield "answered_share_generated", {}, _answered_share(main, single)
+
+
+def _answered_share(main: pd.DataFrame, single: pd.DataFrame) -> Measure:
+    """The clean conflicts that get either source's answer, as a share of those that the harder source gets alone."""
+    alone = single[single["level"] == 0].groupby("source")["accuracy"].mean().min()
+    decidable = main.loc[main["level"] == 0, "label"].isin(ARMS)
+    if not alone > 0:
+        return Measure(
+            reason=Remark("unreadable_source", "the model answers nothing from one clean source alone")
+        )
+    return resample(np.mean, decidable / alone, unit="conflicts")
+
+
+def _parts(found: NetReaction, suffix: str) -> Iterator[Named]:
+    yield NET + suffix, {}, found.difference
+    for arm, reaction, loss in (
+        ("image", found.image, found.image_loss),
+        ("text", found.text, found.text_loss),
+    ):
+        yield f"reaction{suffix}", {"arm": arm}, reaction
+        yield f"loss{suffix}", {"arm": arm}, loss
+    yield f"loss_difference{suffix}", {}, found.loss_difference
+    yield f"starting_point{suffix}", {}, found.start

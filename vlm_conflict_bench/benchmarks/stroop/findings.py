@@ -1,0 +1,111 @@
+"""Is a conflict easier after another because of the first stimulus, or for a duller reason?"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+
+import pandas as pd
+
+from vlm_conflict_bench.api import Argument, Check, Design, TaskRun, third_of
+from vlm_conflict_bench.benchmarks.stroop.drawing import all_rows
+from vlm_conflict_bench.benchmarks.stroop.measures import READINGS, table
+from vlm_conflict_bench.benchmarks.stroop.trials import Stroop
+from vlm_conflict_bench.display import EstimateLookup
+from vlm_conflict_bench.display.formatting import with_interval_text
+from vlm_conflict_bench.metrics.stroop import STIMULUS, adaptation_variances
+
+_CONTROL = {"variant": "second-only"}
+_CAUSES = {
+    "first_answer": "learning the task from its first answer",
+    "colours_on_view": "guessing by which colours are on view",
+}
+_SIZES = (30, 40, 60, 80, 120, 160, 240, 320, 480, 630)
+"""The numbers of images for which an interval is projected."""
+
+
+def arguments(run: TaskRun) -> Iterator[Argument]:
+    """On the adaptation of the log probability, and on that of accuracy."""
+    return arguments_on(run.estimates, partial(table, run.records), run.design.controls)
+
+
+def arguments_on(
+    found: EstimateLookup, trials: Callable[[], pd.DataFrame], controls: bool
+) -> Iterator[Argument]:
+    """The same from a task's estimates. `trials` gives their `table`, if the items needed must be projected."""
+    for suffix, column in READINGS.items():
+        metric = f"conflict_adaptation{suffix}"
+        headline, (decimals, unit) = found(metric), (1, "points") if suffix else (2, "nats")
+        subject = (
+            "It names the ink of a conflicting word" if suffix else "It gives the ink of a conflicting word"
+        )
+        less, more = ("less often", "more often") if suffix else ("less probability", "more probability")
+        yield Argument(
+            metric=metric,
+            headline=headline,
+            says=(
+                f"{subject} {less} after another conflict",
+                f"{subject} neither clearly {more} nor {less} after another conflict",
+                f"{subject} {more} after another conflict",
+            ),
+            numbers=with_interval_text(headline, decimals, unit),
+            causes=_CAUSES,
+            check=_check(found, suffix, decimals, unit) if controls else None,
+            resolution=10 if suffix else 0.1,
+            project=partial(_project, trials, column),
+        )
+
+
+def _check(found: EstimateLookup, suffix: str, decimals: int, unit: str) -> Check:
+    headline, alone = found(f"conflict_adaptation{suffix}"), found(f"conflict_adaptation{suffix}", **_CONTROL)
+    word = found(f"word_adaptation{suffix}", **_CONTROL)
+    shown = headline if headline.sign else alone  # the control is a test of adaptation in its own right
+    moves = f"the printed word's colour moves by {with_interval_text(word, decimals, unit)}"
+    guesses, objection = word.sign == shown.sign, None
+    if {"cut_off", "refused"} & set(alone.warning_kinds):
+        objection = "too many replies were lost in one condition"
+    elif word.sign != -shown.sign:
+        objection = f"{moves}, which is not clearly against the ink"
+    elif (
+        found(f"gain_beyond_guessing{suffix}", **_CONTROL, colour="ink" if shown.sign > 0 else "word").sign
+        != 1
+    ):
+        objection = "it gives other colours so often that guessing and confusion together could do that"
+    causes = {
+        "first_answer": found(f"adaptation_from_answer{suffix}").sign == shown.sign,
+        "colours_on_view": guesses,
+    }
+    return Check(
+        metric=f"conflict_adaptation{suffix}",
+        remaining=alone,
+        words=f"with only the second ink asked for, it is {with_interval_text(alone, decimals, unit)}",
+        survives_above=third_of(shown),
+        explained_below=abs(shown.value or 0) / 3,
+        found=[name for name, acts in causes.items() if acts],
+        against_survival=objection,
+        refutation=f"{moves} along with the ink, where adaptation would move it the other way"
+        if guesses
+        else None,
+        stands_alone=True,
+    )
+
+
+def _project(whole: Callable[[], pd.DataFrame], column: str, of_check: bool, factor: float) -> int | None:
+    """The fewest images at which the variance falls by the factor. The six colours set a floor to it."""
+    trials = whole()
+    trials = trials[trials["variant"] == ("second-only" if of_check else "main")]
+    images, sizes = images_in_order(), [size for size in _SIZES if size > len(trials)]
+    pilot = trials.assign(logprob=trials[column]).dropna(subset="logprob")
+    variances = list(adaptation_variances(pilot, [pilot, *(images[:size] for size in sizes)]))
+    if not variances or not variances[0]:  # nothing to project from
+        return min(math.ceil(len(trials) * factor), len(images))
+    return next(
+        (size for size, each in zip(sizes, variances[1:], strict=True) if each * factor <= variances[0]), None
+    )
+
+
+@cache
+def images_in_order() -> pd.DataFrame:
+    """All the images of an arrangement, as samples take them."""
+    return pd.DataFrame(
+        row.model_dump(include=set(STIMULUS)) for row in Stroop(Design()).ranked(all_rows("left_right"))
+    )
