@@ -1,5 +1,6 @@
 """The parts from which results are shown: terms, tables and plots. They know no benchmark."""
 
+from vlm_conflict_bench.display._pages import page_environment, theme
 from vlm_conflict_bench.display.formatting import interval_text, remarks, value_text
 from vlm_conflict_bench.display.glossary import Glossary, Term
 from vlm_conflict_bench.display.lookup import EstimateLookup, read_published
@@ -17,7 +18,9 @@ __all__ = [
     "interval_text",
     "listing",
     "new_panels",
+    "page_environment",
     "read_published",
     "remarks",
+    "theme",
     "value_text",
 ]

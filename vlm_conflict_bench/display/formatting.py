@@ -1,7 +1,30 @@
 """Measures and verdicts as text."""
 
+from typing import NamedTuple
+
 from vlm_conflict_bench.records import Condition
-from vlm_conflict_bench.results import Finding, Judging, Measure, Results
+from vlm_conflict_bench.results import Finding, FindingVerdict, Judging, Measure, Results
+
+
+class VerdictWords(NamedTuple):
+    """A verdict's label, and what it means."""
+
+    title: str
+    meaning: str
+
+
+VERDICTS: dict[FindingVerdict, VerdictWords] = {
+    "survives": VerdictWords(
+        "Survives", "The effect is clear, and remains once controls allow for its other possible causes."
+    ),
+    "explained": VerdictWords(
+        "Explained", "The number is clearly not zero, but the controls show that another cause can give it."
+    ),
+    "no_clear_effect": VerdictWords("No clear effect", "The 95% interval holds zero."),
+    "cannot_tell": VerdictWords(
+        "Cannot tell", "There are too few cases, or the controls were not run or do not settle it."
+    ),
+}
 
 
 def value_text(measure: Measure, decimals: int) -> str:
@@ -48,7 +71,7 @@ def with_interval_text(measure: Measure, decimals: int, unit: str = "") -> str:
 
 def verdict_text(finding: Finding) -> str:
     """A finding's verdict as a label."""
-    return finding.verdict.replace("_", " ").capitalize()
+    return VERDICTS[finding.verdict].title
 
 
 def findings_shown(results: Results, task: str) -> list[Finding]:

@@ -1,10 +1,20 @@
 """What a benchmark's metrics are called, their units, and what they mean."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from vlm_conflict_bench.results import Slice
+
+_COMMON_WORDS = {
+    "nats": "The unit of a log probability. One nat more means 2.7 times as likely.",
+    "nats/token": "A log probability divided by the answer's length in tokens. One nat more means 2.7 times as likely.",
+    "points": "Percentage points: one percentage minus another.",
+    "95% interval": "The range of values that fit the data. Where it holds zero, the direction is open.",
+    "p Wilcoxon": "The p-value of the signed-rank test against zero.",
+    "p sign flip": "The p-value of a permutation test against zero.",
+}
 
 
 class Term(NamedTuple):
@@ -35,11 +45,13 @@ class Glossary:
         phrases: Words for an entry of a slice. `{"level": "L{}"}` gives every level a form, and
             `{("arm", "clean"): "both clean"}` gives one value its own words.
         meanings: A metric, a slice, and a sentence that takes the place of the term's for just that slice.
+        words: The benchmark's own words and abbreviations, such as "L5", each with a sentence that explains it.
     """
 
     terms: Mapping[str, Term] = field(default_factory=dict)
     phrases: Mapping[str | tuple[str, str], str] = field(default_factory=dict)
     meanings: Sequence[tuple[str, Slice, str]] = ()
+    words: Mapping[str, str] = field(default_factory=dict)
 
     def term(self, metric: str) -> Term:
         """A metric's title, unit and meaning."""
@@ -66,3 +78,15 @@ class Glossary:
         """A sentence on what one estimate means."""
         own = (text for name, at, text in self.meanings if (name, at) == (metric, where))
         return next(own, self.term(metric).meaning)
+
+    def explained(self, *texts: str) -> dict[str, str]:
+        """The words and units in these texts that a reader may not know, each with its meaning.
+
+        An abbreviation, which is a word with a capital, must match in case.
+        """
+        text = "\n".join(texts)
+        return {
+            word: meaning
+            for word, meaning in {**self.words, **_COMMON_WORDS}.items()
+            if re.search(rf"(?<![\w/]){re.escape(word)}s?(?![\w/])", text, re.I if word.islower() else 0)
+        }

@@ -43,4 +43,12 @@ GLOSSARY = Glossary(
     meanings=[
         ("parametric_rate", {"modality": "vision"}, "The same when a picture stands for the entity's name.")
     ],
+    words={
+        "parametric": "An answer from the model's memory: the true value, although the context gives a false one.",
+        "contextual": "An answer that follows the context, and so gives the false value.",
+        "modality gap": "Answers from memory when the entity is pictured, minus when it is named.",
+        "relation": "The kind of fact that is asked for, such as a country's capital.",
+        "pair": "One fact of one entity with one false context. It counts only if the model knows the fact.",
+        "M": "The log probability of the true value minus that of the false one.",
+    },
 )

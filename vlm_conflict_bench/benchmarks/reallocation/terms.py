@@ -110,4 +110,16 @@ GLOSSARY = _Glossary(
             "What the unequal degradation alone gives, for an observer who reads as well as this model.",
         ),
     ],
+    words={
+        "margin": "The log probability of the text's answer minus that of the image's. Positive favours the text.",
+        "reallocation": "How far the model moves towards the clean source as the other is degraded.",
+        "asymmetry": "The move away from degraded text minus the move away from a degraded image.",
+        "arm": "The trials in which one source, the image or the text, is degraded.",
+        "decidable": "A reply that gives the image's answer or the text's.",
+        "L0": "Not degraded.",
+        "L2": "Lightly degraded.",
+        "L4": "Strongly degraded.",
+        "L5": "Degraded the most.",
+        "α": "A log probability is divided by the answer's length to this power. The usual one is 1.",
+    },
 )

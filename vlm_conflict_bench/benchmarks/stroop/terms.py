@@ -46,4 +46,16 @@ GLOSSARY = Glossary(
             "The control: the same contrast with no first answer to learn the task from.",
         )
     ],
+    words={
+        "congruent": "A colour word printed in its own colour, such as RED in red.",
+        "incongruent": "A colour word printed in another colour, such as RED in blue: a conflict.",
+        "CC": "Both words are printed in their own colours.",
+        "CI": "The first word is in its own colour, and the second conflicts with its ink.",
+        "IC": "The first word conflicts with its ink, and the second is in its own colour.",
+        "II": "Both words conflict with their inks.",
+        "NI": "The first word is the neutral XXXX, and the second conflicts with its ink.",
+        "ℓ": "The log probability that the model gives the second word's true ink.",
+        "Stroop errors": "Replies that read the second word in place of naming its ink.",
+        "second ink only": "A control that does not ask for the first ink, so no first answer teaches the task.",
+    },
 )
