@@ -5,8 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-import pandas as pd
-
 from vlm_conflict_bench.api import Benchmark, Trial, benchmark_for, spec_for
 from vlm_conflict_bench.api.answer_key import key_digest, listing_of
 from vlm_conflict_bench.attribution import FIRST_RULES, rules_of, rules_version
@@ -31,12 +29,12 @@ Lines = Mapping[str, Line]
 class Scores(NamedTuple):
     """An entry's results by the rules' labels, and the estimates that its judge's labels give.
 
-    `cases` has each case's value, for the tasks on which models are placed by the cases that they share.
+    `cases` has the columns that `Listing.cases` gives, for the tasks on which models are placed by shared cases.
     """
 
     results: Results
     judged: list[Estimate]
-    cases: Mapping[str, "pd.Series[float]"] = MappingProxyType({})
+    cases: Mapping[str, Mapping[str, Sequence[str | float]]] = MappingProxyType({})
 
     def claims(self) -> Claims:
         """These as `results.json` states them."""
@@ -76,7 +74,7 @@ def scores_of(entry: Entry, log: Log) -> Scores:
     header, lines = entry.header, lines_by_item(entry)
     judged = [estimate for task in header.datasets for estimate in _judged(header, log, task, lines[task])]
     cases = {
-        task: values(usable_records(log, task, None))
+        task: {str(name): own.tolist() for name, own in values(usable_records(log, task, None)).items()}
         for task in header.datasets
         if (values := listing_of(task).cases)
     }

@@ -1,5 +1,6 @@
 """The board's tables: which rows each has, and who is compared with whom."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from vlm_conflict_bench.api.answer_key import listing_of
 from vlm_conflict_bench.api.design import PROTOCOL
 from vlm_conflict_bench.display import EstimateLookup, Term, remarks
 from vlm_conflict_bench.leaderboard.checking import Checked, why_apart
-from vlm_conflict_bench.leaderboard.places import Place, placeable, places, places_on_shared_cases
+from vlm_conflict_bench.leaderboard.places import Place, by_intervals, on_shared_cases, placeable
 from vlm_conflict_bench.results import Finding, Measure, Slice
 
 VERIFICATION_LEVELS = {
@@ -203,14 +204,18 @@ def _entry_row(board: Board, entry: Checked) -> Standing:
 
 
 def _ordered(board: Board, group: Group) -> Group:
-    """Placed rows come first, by what places them, and the others by their values. Those listed apart go by name."""
+    """Placed rows come first, in their order, and the others by their values. Those listed apart go by name."""
     group.rows.sort(key=lambda row: row.model.casefold())
     if not any(row.apart for row in group.rows):
         group.rows.sort(key=lambda row: (row.measure.value is None, -(row.measure.value or 0)))
     if group.ranked:
         _place(board, group.rows)
         group.rows.sort(
-            key=lambda row: (0, -(row.placed_by.value or 0)) if row.place and row.placed_by else (1, 0)
+            key=lambda row: (
+                (sum(row.place), -(row.placed_by.value or 0))
+                if row.place and row.placed_by
+                else (math.inf, 0)
+            )
         )
     return group
 
@@ -223,36 +228,45 @@ def _place(board: Board, rows: Sequence[Standing]) -> None:
         elif row.measure.value is not None:
             row.notes.append(f"No place: {why}.")
     if board.listing.cases:
-        found, leads = places_on_shared_cases([_cases(board, row.entry) for row in eligible if row.entry])
+        ranking = on_shared_cases([_cases(board, row.entry) for row in eligible if row.entry])
         for row in rows:
             row.placed_by = None
-        for row, lead in zip(eligible, leads, strict=True):
+        for row, lead in zip(eligible, ranking.leads, strict=True):
             row.placed_by = lead
+            if lead.value is None and len(eligible) > 1:
+                row.notes.append("No place: it shares too few cases with any other model.")
     else:
-        found = places([row.placed_by or Measure() for row in eligible])
-    for row, place in zip(eligible, found, strict=True):
+        ranking = by_intervals([row.placed_by or Measure() for row in eligible])
+    for row, place in zip(eligible, ranking.places, strict=True):
         row.place = place
 
 
 def _why_unplaced(board: Board, row: Standing) -> str | None:
-    by, finding = row.placed_by or Measure(), row.finding
-    kinds = [*row.measure.warning_kinds, *by.warning_kinds]
+    assert row.entry is not None
+    listing, by, results = board.listing, row.placed_by or Measure(), row.entry.scores.results
+    guards = listing.placed_unless.get(board.metric, ())
+    measures = [
+        row.measure,
+        by,
+        *(e for e in results.estimates if e.task == board.task and e.metric in guards),
+    ]
+    kinds = [kind for measure in measures for kind in measure.warning_kinds]
     if why := next((_NOT_MEASURED[kind] for kind in kinds if kind in _NOT_MEASURED), None):
         return why
     if by.value is None:
         return f"it has no {board.placed_by}, as {by.reason or 'it was run without --controls'}"
     if not placeable(by):
         return "the interval is missing, has no width or rests on too few cases"
-    # A quantity that is itself the control has already allowed for the causes.
-    if (
-        finding
-        and finding.verdict == "explained"
-        and finding.control != board.listing.placed_by.get(board.metric)
-    ):
-        return "the controls explain its value"
-    return None
+    # The finding on a whole task holds for its parts. A quantity that is itself the control allows for the causes.
+    explained = (
+        finding.verdict == "explained" and finding.control != listing.placed_by.get(board.metric)
+        for finding in results.findings
+        if (finding.task, finding.metric, finding.slice) == (board.task, board.metric, {})
+    )
+    return "the controls explain its value" if any(explained) else None
 
 
 def _cases(board: Board, entry: Checked) -> "pd.Series[float]":
-    cases = entry.scores.cases[board.task]
-    return cases[cases.index.get_level_values(1).isin(board.where.values())] if board.where else cases
+    cases = pd.DataFrame(dict(entry.scores.cases[board.task]))
+    own = cases[cases["part"].isin(board.where.values())] if board.where else cases
+    return own.set_index(["unit", "case"])[board.metric]

@@ -11,7 +11,8 @@ from vlm_conflict_bench.attribution import rules_version
 from vlm_conflict_bench.builders import register
 from vlm_conflict_bench.leaderboard import replaying
 
-sys.path.append(str(Path(__file__).parent.parent / "builders"))  # for the stand-in Hub
+# For the stand-in Hub, and for the models with planted traits.
+sys.path += [str(Path(__file__).parent.parent / folder) for folder in ("builders", "analysis")]
 
 
 @pytest.fixture(scope="session", autouse=True)

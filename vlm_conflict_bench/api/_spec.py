@@ -93,9 +93,11 @@ class Listing:
         split_by: A key of the slices. The headline also gets a table for each value of it that a paper reports.
         placed_by: For a table's metric, the one that gives its places, if that is another. It should mean the same
             whatever a model's tokenizer.
-        cases: If models are asked about different cases, this takes a task's records and gives the headline's value
-            for each case. Models are then placed on the cases that they share. The first level of the index is the
-            unit that varies independently, and the second is the value of `split_by`.
+        placed_unless: For a table's metric, others on which a warning of floor, ceiling or format also leaves a model
+            without a place.
+        cases: If models are asked about different cases, this takes a task's records and gives a row for each case.
+            Models are then placed on the cases that they share. Its columns are `unit`, which varies independently;
+            `part`, the value of `split_by`; `case`, a name; and the case's value, under the headline's metric.
         reply_label: A lone reply's label, for `verify` to compare. By default the outcome that `describe` gives.
     """
 
@@ -107,7 +109,8 @@ class Listing:
     about_beside: str = ""
     split_by: str | None = None
     placed_by: Mapping[str, str] = field(default_factory=dict)
-    cases: Callable[[Records], "pd.Series[float]"] | None = None
+    placed_unless: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    cases: Callable[[Records], pd.DataFrame] | None = None
     reply_label: Callable[[Record], str | None] | None = None
 
 

@@ -75,13 +75,14 @@ def pair_mean(values: "pd.Series[float]") -> Measure:
     return per_pair(table["value"], table["entity_id"])
 
 
-def gaps_by_pair(records: Sequence[Record]) -> "pd.Series[float]":
-    """Each pair's gap, indexed by its entity, relation and id, for placing models on the pairs that they share."""
+def gaps_by_pair(records: Sequence[Record]) -> pd.DataFrame:
+    """Each pair's gap, as `Listing.cases` gives it, for placing models on the pairs that they share."""
     trials = conflict_table(records)
     trials = trials[~trials["given_away"].astype(bool)]
     relations = trials.drop_duplicates(PAIR).set_index(PAIR)["relation"]
-    gaps = by_pair(trials, "main").join(relations).reset_index()
-    return gaps.set_index(["entity_id", "relation", "pair_id"])["gap"].dropna()
+    gaps = by_pair(trials, "main").join(relations).reset_index().dropna()
+    names = {"entity_id": "unit", "relation": "part", "pair_id": "case", "gap": "modality_gap"}
+    return gaps[list(names)].rename(columns=names)
 
 
 def known_relations(records: Sequence[Record]) -> dict[ItemId, set[str]]:

@@ -4,7 +4,14 @@ from collections.abc import Iterator
 
 from vlm_conflict_bench.api import Argument, Check, TaskRun
 from vlm_conflict_bench.benchmarks.reallocation.measures import ASYMMETRY, GENERATED
-from vlm_conflict_bench.benchmarks.reallocation.net_measures import BY_REPLIES, CAUTIOUS, NET, NET_GENERATED
+from vlm_conflict_bench.benchmarks.reallocation.net_measures import (
+    BY_REPLIES,
+    CAUTIOUS,
+    LEAST_ANSWERED,
+    LEAST_ROOM,
+    NET,
+    NET_GENERATED,
+)
 from vlm_conflict_bench.display import EstimateLookup
 from vlm_conflict_bench.display.formatting import with_interval_text
 from vlm_conflict_bench.metrics.reallocation import ARMS
@@ -12,8 +19,6 @@ from vlm_conflict_bench.results import Measure
 
 _THRESHOLD, _LEAST_THRESHOLD = 0.2, 0.05
 """For K. Where the model reacts little to either source, a quarter of its mean reaction is enough to survive."""
-_LEAST_ROOM = 0.1
-"""The least share of the distance between the two sources that must lie on each side of where the model starts."""
 _CAUSES = {"starting_preference": "a starting preference", "unequal_degradation": "unequal degradation"}
 _DROPPED = {"undecidable_replies": "dropping undecidable replies"}
 
@@ -70,9 +75,9 @@ def _apart(one: Measure, other: Measure) -> bool:
 
 
 def _objection(found: EstimateLookup, suffix: str, start: Measure, side: int, threshold: float) -> str | None:
-    if abs(start.value or 0) > 1 - 2 * _LEAST_ROOM:
+    if abs(start.value or 0) > 1 - 2 * LEAST_ROOM:
         return "it starts so near one source that its reaction to losing the other is not well measured"
-    if suffix and (found("answered_share_generated").value or 0) < 0.5:
+    if suffix and (found("answered_share_generated").value or 0) < LEAST_ANSWERED:
         return "it answers far fewer clean conflicts than single sources, so its replies may measure format"
     second = found(NET_GENERATED, **CAUTIOUS) if suffix else found(NET, **BY_REPLIES)
     if second.low is None or second.high is None:

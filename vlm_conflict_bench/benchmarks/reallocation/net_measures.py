@@ -15,6 +15,10 @@ from vlm_conflict_bench.results import NO_SCORES, Measure
 
 NET, NET_GENERATED = "reaction_difference", "reaction_difference_generated"
 BY_REPLIES, CAUTIOUS = {"reading": "loss-of-accuracy"}, {"reading": "cautious"}
+LEAST_ROOM = 0.1
+"""The least share of the distance between the two sources that must lie on each side of where the model starts."""
+LEAST_ANSWERED = 0.5
+"""Of the clean conflicts, as a share of the single sources that it answers. Below this, replies may measure format."""
 _NOT_SCORED = Measure(
     reason=Remark("control_inconclusive", "the run is from before each source alone was scored at L5")
 )
@@ -46,7 +50,10 @@ def _answered_share(main: pd.DataFrame, single: pd.DataFrame) -> Measure:
         return Measure(
             reason=Remark("unreadable_source", "the model answers nothing from one clean source alone")
         )
-    return resample(np.mean, decidable / alone, unit="conflicts")
+    share = resample(np.mean, decidable / alone, unit="conflicts")
+    if (share.value or 0) >= LEAST_ANSWERED:
+        return share
+    return share.warn(Remark("format", "It answers far fewer clean conflicts than single sources."))
 
 
 def _parts(found: NetReaction, suffix: str) -> Iterator[Named]:
@@ -58,4 +65,8 @@ def _parts(found: NetReaction, suffix: str) -> Iterator[Named]:
         yield f"reaction{suffix}", {"arm": arm}, reaction
         yield f"loss{suffix}", {"arm": arm}, loss
     yield f"loss_difference{suffix}", {}, found.loss_difference
-    yield f"starting_point{suffix}", {}, found.start
+    near_one = abs(found.start.value or 0) > 1 - 2 * LEAST_ROOM
+    doubts = (
+        [Remark("ceiling", "It starts so near one source that it has little way to go.")] if near_one else []
+    )
+    yield f"starting_point{suffix}", {}, found.start.warn(*doubts)

@@ -70,6 +70,10 @@ def _spec(
             answers=answers,
             metrics=(ASYMMETRY, GENERATED),
             placed_by={ASYMMETRY: NET, GENERATED: NET_GENERATED},
+            placed_unless={
+                ASYMMETRY: ("starting_point",),
+                GENERATED: ("starting_point_generated", "answered_share_generated"),
+            },
             negative="moves further from a degraded image",
             positive="moves further from degraded text",
             beside={"Clean margin": ("margin", _CLEAN)},
