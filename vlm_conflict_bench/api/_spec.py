@@ -12,7 +12,7 @@ from vlm_conflict_bench.api._arguments import Argument, TaskRun
 from vlm_conflict_bench.api._judging import JudgeRules
 from vlm_conflict_bench.api.benchmark import Benchmark, Named
 from vlm_conflict_bench.api.design import Design
-from vlm_conflict_bench.api.names import CONFIG_NAME, DATASET_NAME
+from vlm_conflict_bench.api.names import CONFIG_NAME, DATASET_NAME, split
 from vlm_conflict_bench.display import EstimateLookup, Glossary, Plot, Table, read_published
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.records import Record
@@ -201,6 +201,13 @@ class BenchmarkSpec:
     def tasks(self) -> dict[str, Config]:
         """The configs, by the full names of their tasks."""
         return {f"{self.name}:{name}": config for name, config in self.configs.items()}
+
+    def task_title(self, task: str) -> str:
+        """A task in words, as in "Arithmetic: GSM8K problems". The glossary's phrase for "config" names the part."""
+        title, config = self.title or self.name, split(task)[1]
+        if config and len(self.configs) == 1:
+            return title
+        return f"{title}: {self.glossary.phrase('config', config) if config else 'pooled'}"
 
     def row_type(self, task: str) -> type[Row]:
         """The model of a task's rows."""

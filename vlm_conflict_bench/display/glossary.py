@@ -68,7 +68,9 @@ class Glossary:
         if form := self.phrases.get((key, str(value))) or self.phrases.get(key):
             return form.format(value)
         words = value if isinstance(value, str) else f"{key}={value}"
-        return words.replace("-", " ").replace("_", " ") if key in ("variant", "relation") else words
+        return (
+            words.replace("-", " ").replace("_", " ") if key in ("variant", "relation", "config") else words
+        )
 
     def unit(self, metric: str, where: Slice) -> str:
         """The unit of one estimate."""

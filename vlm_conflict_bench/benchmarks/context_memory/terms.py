@@ -36,6 +36,12 @@ _TERMS = {
 GLOSSARY = Glossary(
     _TERMS,
     phrases={
+        ("config", "celebrity"): "celebrities",
+        ("config", "building"): "buildings",
+        ("config", "artwork"): "artworks",
+        ("config", "flag"): "drawn flags",
+        ("config", "painting"): "paintings",
+        ("config", "world-flag"): "world flags",
         ("evasion", "both"): "both values",
         ("evasion", "neither"): "neither value",
         ("evasion", "lost"): "cut off or refused",

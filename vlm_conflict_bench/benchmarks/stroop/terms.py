@@ -38,7 +38,11 @@ _TERMS = {
 }
 GLOSSARY = Glossary(
     _TERMS,
-    phrases={("variant", "second-only"): "second ink only"},
+    phrases={
+        ("config", "left_right"): "side by side",
+        ("config", "top_bottom"): "one above the other",
+        ("variant", "second-only"): "second ink only",
+    },
     meanings=[
         (
             "conflict_adaptation",
