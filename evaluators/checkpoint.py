@@ -1,10 +1,13 @@
 """Finding a model's files, and what they say of it, before any weights are fetched."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+
+from safetensors import safe_open
 
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators._adapter import Adapter
@@ -93,6 +96,17 @@ class Checkpoint(ModelFiles):
         keys = [*self.config, *(self.config.get("thinker_config") or {})]
         return any(mark in key for key in keys for mark in ("vision", "visual", "image", "img"))
 
+    def count_parameters(self) -> int | None:
+        """How many numbers the safetensors files hold, without an adapter's. They must have been fetched.
+
+        None if there are none, and for a quantised model, which may pack several parameters into one number.
+        """
+        shards = set(self.read("model.safetensors.index.json").get("weight_map", {}).values())
+        paths = [self.folder / name for name in shards or ["model.safetensors"]]
+        if self._setting("quantization_config") or not all(path.is_file() for path in paths):
+            return None
+        return sum(map(_count_numbers, paths))
+
     def _setting(self, key: str) -> Any:
         sections = [self.config.get(name) or {} for name in ("text_config", "llm_config")] + [self.config]
         return next((section[key] for section in sections if section.get(key)), None)
@@ -104,3 +118,8 @@ class Checkpoint(ModelFiles):
                 f"{self.name} needs to run code from its own repository: read that code, "
                 "then pass --trust-remote-code."
             )
+
+
+def _count_numbers(path: Path) -> int:
+    with safe_open(path, "numpy") as file:
+        return sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118

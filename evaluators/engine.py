@@ -140,5 +140,9 @@ class Engine(ABC):
         A fault of one request becomes its reply's `error`. An exception stops the whole run.
         """
 
+    def count_parameters(self) -> int | None:
+        """The size of the model, if it can be told. The runner asks after `start`."""
+        return None
+
     def close(self) -> None:  # noqa: B027
         """Free the model."""

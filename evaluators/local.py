@@ -84,6 +84,9 @@ class LocalEngine(Engine):
         if request.prompt.system and not chat.keeps_system_turn and SYSTEM_NOTE not in self.notes:
             self.notes.append(SYSTEM_NOTE)
 
+    def count_parameters(self) -> int | None:
+        return self.checkpoint.count_parameters()
+
     def _template(self, tokenizer: Any) -> str:
         """The user's, or else the one that the adapter was saved with, or else the model's."""
         own = getattr(self.processor, "chat_template", None) or tokenizer.chat_template

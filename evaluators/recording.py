@@ -46,6 +46,7 @@ def record_run(plan: Plan, engine: Engine, folder: RunFolder) -> None:
     unfinished = [task for task in plan.tasks if len(log.finished(task.task)) < len(task.rows)]
     if unfinished:
         engine.start(lambda: plan.requests(engine.info.can_score))
+        manifest.parameters = engine.count_parameters()
     tell()
     save()  # only now, so that settings under which the model does not load leave the folder free for others
     folder.tidy(log)

@@ -87,6 +87,10 @@ class RayEngine(Engine):
             worker.ready = True
             self._note(notes)
 
+    def count_parameters(self) -> int | None:
+        count: int | None = self._get([self.workers[0].actor.count_parameters.remote()])[0]
+        return count
+
     def run(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Reply]]:
         groups = by_picture(requests)
         orphans: deque[list[Request]] = deque()

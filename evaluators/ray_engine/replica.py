@@ -48,6 +48,10 @@ class Replica:
         self._thread.submit(self._engine.start, lambda: workload).result()
         return self._engine.notes
 
+    def count_parameters(self) -> int | None:
+        """As `Engine.count_parameters`."""
+        return self._engine.count_parameters()
+
     def exchange(self, groups: Sequence[Group]) -> Report:
         """Take more work, and wait a moment for replies."""
         self._inbox.extend(groups)

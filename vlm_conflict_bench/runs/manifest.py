@@ -11,7 +11,7 @@ from vlm_conflict_bench.api import Design
 from vlm_conflict_bench.rows import ItemId
 
 FORMAT_VERSION = 1
-_NOT_SETTINGS = {"libraries", "inputs", "usage", "notes", "datasets", "asked_for", "server"}
+_NOT_SETTINGS = {"libraries", "inputs", "usage", "notes", "datasets", "asked_for", "server", "parameters"}
 _ADDRESS = "engine_settings.base_url"
 _FOLDERS = {"model": "revision", "engine_settings.adapter.name": "engine_settings.adapter.revision"}
 """The settings that may be a folder's path, each with the one that then holds a digest of its files."""
@@ -65,6 +65,7 @@ class Manifest(BaseModel):
     It holds no key: one that an earlier release stored in a server's address or `body` is hidden as it is read.
 
     Attributes:
+        parameters: The size of the model. None for an API, a quantised model, and the first release's runs.
         asked_for: The suite, datasets or tasks that the command named. None if an earlier release made the run.
         inputs: The arguments with which `Catalog` gives the run's rows again.
         shard: The run's number, from 1, and the count of shards, if it is one of several.
@@ -75,6 +76,7 @@ class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     model: str
     revision: str | None
+    parameters: int | None = Field(default=None, exclude_if=lambda count: count is None)
     engine: str
     dtype: str | None
     engine_settings: dict[str, Any]
