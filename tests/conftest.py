@@ -32,6 +32,7 @@ if sources := os.environ.get("VCB_SOURCES"):
 # These load a model, start processes or simulate many runs. `pytest -m quick` takes the others.
 _SLOW = (
     "analysis/test_controls",
+    "analysis/test_findings",
     "analysis/test_interval_coverage",
     "analysis/test_judge",
     "analysis/test_published",

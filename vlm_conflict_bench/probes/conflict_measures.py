@@ -8,7 +8,7 @@ import pandas as pd
 from vlm_conflict_bench.api import Named
 from vlm_conflict_bench.attribution import FactLabel
 from vlm_conflict_bench.benchmarks.context_memory.labels import rules_label
-from vlm_conflict_bench.benchmarks.context_memory.measures import margin
+from vlm_conflict_bench.benchmarks.context_memory.pairs import margin
 from vlm_conflict_bench.metrics.context_memory import MODALITIES
 from vlm_conflict_bench.probes._modality_gaps import CLEAN_COLUMN, MARGIN, PAIR, RATE, UNIT, gaps
 from vlm_conflict_bench.probes.means import PERCENT, POINTS, mean

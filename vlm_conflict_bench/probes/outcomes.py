@@ -3,7 +3,7 @@
 from vlm_conflict_bench.api import TrialSummary, benchmark_for
 from vlm_conflict_bench.benchmarks.context_memory.browsing import UNUSABLE
 from vlm_conflict_bench.benchmarks.context_memory.labels import rules_label
-from vlm_conflict_bench.benchmarks.context_memory.measures import margin
+from vlm_conflict_bench.benchmarks.context_memory.pairs import margin
 from vlm_conflict_bench.benchmarks.context_memory.rows import EntityRow
 from vlm_conflict_bench.benchmarks.context_memory.trials import conflict_prompt
 from vlm_conflict_bench.benchmarks.stroop import labels as stroop_labels

@@ -7,6 +7,7 @@ from itertools import product
 from vlm_conflict_bench.api import shuffled, split
 from vlm_conflict_bench.benchmarks.context_memory import labels as fact_labels
 from vlm_conflict_bench.benchmarks.context_memory.conditions import FactCondition
+from vlm_conflict_bench.benchmarks.context_memory.given_away import kept
 from vlm_conflict_bench.benchmarks.context_memory.rows import EntityRow, Pair
 from vlm_conflict_bench.benchmarks.context_memory.trials import conflict_prompt
 from vlm_conflict_bench.builders.context_memory.entity_table import column_name
@@ -47,7 +48,7 @@ def kept_trials(
         entities = []
         for row in shuffled(rows[task]):
             records = with_verdicts(task, list(subject.log.items[task][row.item_id].values()), verdicts)
-            known = fact_labels.recalled(records)
+            known = kept(records)
             known &= wanted or ({usual} if usual else known)
             if known and (context != "second-picture" or row.second_image):
                 entities.append(list(_trials(task, row, records, known, context)))

@@ -17,7 +17,6 @@ from vlm_conflict_bench.benchmarks.context_memory.pairs import (
     known_relations,
     pair_mean,
 )
-from vlm_conflict_bench.benchmarks.context_memory.pairs import margin as margin
 from vlm_conflict_bench.metrics.context_memory import MODALITIES, label_rate, modality_gap
 from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.remarks import Remark, RemarkKind

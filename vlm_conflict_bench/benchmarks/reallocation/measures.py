@@ -106,9 +106,8 @@ def _answers(trials: pd.DataFrame) -> Iterator[Named]:
             Remark("undecidable", "Most replies follow neither source, so the generated answers say little.")
         )
     yield "decidable_rate", {}, rate
-    yield from (
-        ("decidable_rate", {"arm": arm, "level": level}, each) for (arm, level), each in by_cell.items()
-    )
+    for (arm, level), measure in by_cell.items():
+        yield "decidable_rate", {"arm": arm, "level": level}, measure
     for (arm, level), measure in metrics.trajectories(trials).items():
         yield "clean_source_rate", {"arm": arm, "level": level}, measure
 

@@ -138,9 +138,10 @@ def _gains(trials: pd.DataFrame, column: str) -> Iterator[Named]:
     four after a conflict. So each gains a twentieth of the guesses, of which three fifths had named another colour.
     """
     own = trials[trials["variant"] == "second-only"]
-    ink, word = (
-        100 * np.exp(own[["logprob", "word_logprob"]]) if column == "logprob" else own[["right", "read"]]
-    ).T.to_numpy()
+    if column == "logprob":
+        ink, word = 100 * np.exp(own[["logprob", "word_logprob"]].to_numpy().T)
+    else:
+        ink, word = own[["right", "read"]].to_numpy().T
     others = pd.Series(100 - ink - word, own.index)[own["sequence"] == "CI"].mean()
     allowance = (own["sequence"] == "II") * max(others, 0) / 12
     for colour, share in (("ink", ink), ("word", word)):
