@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from vlm_conflict_bench.frozen import Frozen
 from vlm_conflict_bench.pictures import Picture
@@ -50,5 +49,5 @@ def fingerprint(rows: Iterable[Row]) -> str:
 
 def check_pictures(rows: Sequence[Row]) -> None:
     """Fetch and check the files that these rows' pictures come from."""
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda row: row.image.measure(), rows))
+    for row in rows:  # in this thread, so that Ctrl-C ends a wait for a server that limits downloads
+        row.image.measure()
