@@ -66,9 +66,11 @@ def test_the_command_builds_real_entities_and_photos_stay_small(shared, tmp_path
     assert "context-memory:artwork: 84 rows, 312 pairs" in done.stdout
     assert any(isinstance(row["second_image"], Image.Image) for row in load("building"))
     sources, built = (
-        sum(p.stat().st_size for p in each.rglob("*.*")) for each in (starter, tmp_path / "out")
+        {folder.name: sum(p.stat().st_size for p in folder.rglob("*.*")) for folder in folders}
+        for folders in ([starter, shared / "sources/paintings"], (tmp_path / "out/data").iterdir())
     )
-    assert built < 1.15 * sources
+    assert built["celebrity"] + built["building"] + built["artwork"] < 1.15 * sources["starter"]
+    assert built["painting"] < 1.15 * sources["paintings"]
     assert "false on purpose" in (tmp_path / "out/README.md").read_text(encoding="utf-8")
 
 
@@ -136,7 +138,7 @@ def test_a_changed_or_damaged_folder_is_refused(tmp_path):
 
 def test_choosing_tasks(tmp_path):
     chosen, notes = Catalog().choose(list(tasks.SUITES["standard"]))
-    assert len(chosen) == 7
+    assert len(chosen) == 9
     assert not any("generated" in task for task in chosen)
     assert "`vcb build context-memory --out DIR" in notes[0]
     assert Catalog().choose(list(tasks.SUITES["quick"]))[1] == []

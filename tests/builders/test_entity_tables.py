@@ -133,7 +133,9 @@ def test_limits_of_size_and_nesting(catalog, monkeypatch):
 
 def test_the_manuals_own_domain_becomes_a_task_and_a_dataset(catalog, tmp_path):
     own = catalog(PRODUCTS, DOMAINS)
-    assert own.choose(["context-memory"])[0] == ["context-memory:flag", "context-memory:product"]
+    assert own.choose(["context-memory"])[0] == [
+        f"context-memory:{name}" for name in ("flag", "painting", "world-flag", "product")
+    ]
     kettle, lamp = own.rows("context-memory:product")
     pair = kettle.pairs[0]
     assert pair.context == (

@@ -32,6 +32,8 @@ def test_real_facts_become_a_dataset_that_an_evaluation_finds(world, shared, tmp
         (40, 240),
         (40, 160),
         (48, 276),
+        (75, 276),
+        (171, 794),
     ]
     loaded = datasets.load_dataset(str(world.out), "artwork", split="test", cache_dir=str(tmp_path / "hf"))
     assert (loaded[0]["name"], loaded[0]["image"].size) == ("Mona Lisa", (240, 180))

@@ -78,7 +78,7 @@ def test_a_dry_run_counts_what_a_run_asks(scripted, vcb, tmp_path):
 def test_the_standard_suite_says_which_tasks_need_entities(vcb, shared):
     done = vcb("eval", "--model=none", "--dry-run", "--limit=1")
     assert "vcb build context-memory" in done.stderr
-    assert "context-memory:flag" in done.stdout
+    assert all(f"context-memory:{name}" in done.stdout for name in ("flag", "painting", "world-flag"))
     assert "celebrity" not in done.stdout
 
 

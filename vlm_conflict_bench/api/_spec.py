@@ -187,7 +187,7 @@ class BenchmarkSpec:
             )
         for name, config in self.configs.items():
             if not re.fullmatch(CONFIG_NAME, name):
-                raise VcbError(f"A config's name has only small letters, digits and _, unlike {name!r}.")
+                raise VcbError(f"A config's name has only small letters, digits, - and _, unlike {name!r}.")
             if not isinstance(config, Config) or config.source not in get_args(Source):
                 raise VcbError(f"The config {name} must be a Config, whose source is code, seed or download.")
         if not any(config.by_default for config in self.configs.values()):

@@ -2,7 +2,7 @@
 
 DATASET_NAME = r"[a-z][a-z0-9_-]{0,49}"
 
-CONFIG_NAME = r"[a-z][a-z0-9_]{0,49}"
+CONFIG_NAME = r"[a-z][a-z0-9_-]{0,49}"
 """The form of a config's name, and so of a user's domain."""
 
 

@@ -48,6 +48,8 @@ CONTEXT_MEMORY = BenchmarkSpec(
             for domain in ("celebrity", "building", "artwork")
         },
         "flag": Config(Deferred("builders.context_memory.sources:flag_rows"), quick=16),
+        "painting": Config(Deferred("builders.context_memory._pinned:painting_rows"), "download"),
+        "world-flag": Config(Deferred("builders.context_memory._pinned:world_flag_rows"), "download"),
     },
     benchmark=ContextMemory,
     variants=SHORTHANDS,
