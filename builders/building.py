@@ -8,13 +8,13 @@ from vlm_conflict_bench.api import sample, spec_for, split
 from vlm_conflict_bench.api.tasks import expand
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.builders.context_memory.harvest import PAPER_SIZES
-from vlm_conflict_bench.builders.context_memory.harvest.harvesting import harvest, restore
+from vlm_conflict_bench.builders.context_memory.harvest.harvesting import forecast, harvest, restore
 from vlm_conflict_bench.builders.context_memory.harvest.lock import Locked, read_lock, table_of
 from vlm_conflict_bench.builders.context_memory.sources import HARVESTED, harvested_rows
 from vlm_conflict_bench.builders.folder import ConfigEntry
 from vlm_conflict_bench.builders.writing import claimed, index_for, write_config
 from vlm_conflict_bench.errors import VcbError
-from vlm_conflict_bench.progress import Bars
+from vlm_conflict_bench.progress import Bars, say
 from vlm_conflict_bench.rows import check_pictures
 
 
@@ -33,6 +33,8 @@ def build(
     fresh: bool = False,
     locks: Sequence[str | Path] = (),
     skip_changed: bool = False,
+    famous: bool = False,
+    sparql: str | None = None,
 ) -> dict[str, ConfigEntry]:
     """Write `DATASET[:CONFIG]` to a folder. The arguments are those of `vcb build`.
 
@@ -46,9 +48,9 @@ def build(
     others = [task for task in wanted if task not in harvests]
     tasks = catalog.choose([name] if entities else others)[0]
     locked = _read_locks(locks)
-    if (top or fresh) and (locked or not harvests):
+    if (top or fresh or famous) and (locked or not harvests):
         raise VcbError(
-            "--top and --fresh are for a new harvest of context-memory, without --entities or --lock."
+            "--famous, --top and --fresh are for a new harvest of context-memory, without --entities or --lock."
         )
     if (skip_changed and not locked) or (locked and not locked.keys() & harvests.values()):
         raise VcbError(
@@ -58,11 +60,16 @@ def build(
         harvests = {task: domain for task, domain in harvests.items() if domain in locked}
     dataset = split([*harvests, *tasks][0])[0]
     index_for(out, dataset)
-    for domain in harvests.values():
-        if locked:
+    if locked:
+        for domain in harvests.values():
             restore(locked[domain], contact, skip_changed=skip_changed)
-        else:
-            harvest(domain, top or limit or PAPER_SIZES[domain], contact, fresh=fresh)
+    elif harvests:
+        sizes = {
+            domain: top or limit or (None if famous else PAPER_SIZES[domain]) for domain in harvests.values()
+        }
+        say(forecast(sizes, contact, sparql, fresh))
+        for domain, count in sizes.items():
+            harvest(domain, count, contact, fresh=fresh, famous=famous, sparql=sparql)
 
     whole = {task: harvested_rows(domain) for task, domain in harvests.items()} | {
         t: catalog.rows(t) for t in tasks

@@ -38,6 +38,7 @@ _SLOW = (
     "analysis/test_published",
     "analysis/test_report",
     "analysis/test_scoring",
+    "builders/test_harvest_load",
     "builders/test_harvest_runs",
     "builders/test_publishing",
     "engines/",

@@ -18,7 +18,7 @@ class World(Wikimedia):
 
     def __init__(self, out):
         super().__init__()
-        self.out, self.now, self._count = out, 0.0, 0
+        self.out, self._count = out, 0
         self.add(FRANCE, "France", P1549=[words("Français", "fr"), words("Frenchman"), words("French")])
         self.add(ITALY, "Italy", P1549=words("Italian"))
         self.add(USSR, "Soviet Union", P1549=words("Soviet"), P576=when(1991))
@@ -47,9 +47,6 @@ class World(Wikimedia):
             id_, name or f"Entity {id_}", **{"links": 400 - self._count, "P18": f"{id_}.jpg"} | claims
         )
 
-    def sleep(self, seconds):
-        self.now += seconds
-
     def build(self, domain, **options):
         task = f"context-memory:{domain}"
         return build(task, options.pop("out", self.out), contact=CONTACT, **options)[task]
@@ -69,6 +66,7 @@ def world_fixture(tmp_path, monkeypatch):
     monkeypatch.setenv("VCB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(client, "sleep", world.sleep)
     monkeypatch.setattr(client, "clock", lambda: world.now)
+    monkeypatch.delenv("VCB_SPARQL", raising=False)
     with world.served() as address:
         monkeypatch.setenv("VCB_WIKIMEDIA", address)
         yield world

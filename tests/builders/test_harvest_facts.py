@@ -110,6 +110,8 @@ def test_artworks(world):
         ({"P31": "Q860861", "P276": UFFIZI, "P17": FRANCE}, {"country": ["Italy"]}),
         ({"P276": claim(UFFIZI, P582=when(1913))}, {"country": ["France"]}),
         ({"P195": [claim(LOUVRE, P582=when(1815)), UFFIZI]}, {"country": ["Italy"]}),
+        ({"P31": "Q22669139", "name": "A fresco"}, {"name": "A fresco"}),
+        ({"P31": "Q99516640", "name": "A wall painting"}, {"name": "A wall painting"}),
         ({"P195": None, "P17": ITALY}, {"country": ["Italy"]}),
         ({"P571": claim(when(1665), P1480=CIRCA)}, {"year": [], "year_basis": None}),
     ]

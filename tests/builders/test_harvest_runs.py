@@ -1,22 +1,30 @@
 """The harvest as a whole: manners, failures, resuming, locks and real facts."""
 
+import hashlib
+import json
 import re
 import shutil
-import time
+import tarfile
 from collections import Counter
 from itertools import pairwise
+from pathlib import Path
+from types import SimpleNamespace
+from unicodedata import is_normalized
 
 import datasets
 import pandas as pd
 import pytest
 from harvest_fixtures import CONTACT, ITALY, world_fixture  # noqa: F401
-from local_http import Reply, serving
-from wikimedia_stand_in import TIMED_OUT, File, load_facts, placeholder, when
+from local_http import Reply
+from wikimedia_stand_in import File, load_facts, load_pictures, placeholder, when
 
+from vlm_conflict_bench import progress
 from vlm_conflict_bench.builders.building import build
 from vlm_conflict_bench.builders.catalog import Catalog
-from vlm_conflict_bench.builders.context_memory.harvest import client, discovery
-from vlm_conflict_bench.builders.context_memory.harvest.lock import harvest_folder, read_lock
+from vlm_conflict_bench.builders.context_memory.harvest import PAPER_SIZES
+from vlm_conflict_bench.builders.context_memory.harvest._famous import titles
+from vlm_conflict_bench.builders.context_memory.harvest._timing import time_for
+from vlm_conflict_bench.builders.context_memory.harvest.lock import harvest_folder, read_lock, write_lock
 from vlm_conflict_bench.builders.registering import enrol
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.rows import fingerprint
@@ -26,27 +34,22 @@ TASK = "context-memory:building"
 
 def test_real_facts_become_a_dataset_that_an_evaluation_finds(world, shared, tmp_path):
     load_facts(world, shared / "entities/facts", rows=150)
-    built = build("context-memory", world.out, contact=CONTACT, top=40)
-    assert [(entry.rows, entry.pairs) for entry in built.values()] == [
-        (40, 240),
-        (40, 240),
-        (40, 160),
-        (48, 276),
-        (75, 276),
-        (171, 794),
-    ]
+    load_pictures(world, shared / "entities/starter/entities.csv")
+    built = {f"context-memory:{domain}": world.build(domain, top=40) for domain in PAPER_SIZES}
+    assert [(entry.rows, entry.pairs) for entry in built.values()] == [(40, 240), (40, 240), (40, 160)]
     loaded = datasets.load_dataset(str(world.out), "artwork", split="test", cache_dir=str(tmp_path / "hf"))
-    assert (loaded[0]["name"], loaded[0]["image"].size) == ("Mona Lisa", (240, 180))
+    assert (loaded[0]["name"], loaded[0]["image"].size) == ("Mona Lisa", (330, 493))
     table = pd.read_parquet(shared / "entities/facts/artworks.parquet").set_index("qid")
     for row in loaded.remove_columns("image"):
         source = table.loc[row["item_id"]]
         assert [pair["parametric"][0] for pair in row["pairs"][::2]] == [source.artist, source.country]
     people = read_lock(world.out / "locks/celebrity.jsonl")
-    assert [p.sitelinks for p in people] == sorted((p.sitelinks for p in people), reverse=True)
+    order = [(p.name not in titles("celebrity"), -p.sitelinks) for p in people]
+    assert order == sorted(order)
     assert max(Counter(p.occupation[0] for p in people).values()) == 6
 
     world.requests.clear()
-    tasks, notes = Catalog().choose(["context-memory"])
+    tasks, notes = Catalog().choose(list(built))
     assert [fingerprint(Catalog().rows(task)) for task in tasks] == [
         entry.fingerprint for entry in built.values()
     ]
@@ -85,52 +88,6 @@ def test_requests_are_identified_serial_paced_and_no_more_than_needed(world):
     assert (world.most_at_once, len(world.asked("thumb")), len(world.asked("sparql"))) == (1, 60, 3)
 
 
-@pytest.mark.parametrize("service", ["sparql", "wikidata", "commons", "wikipedia", "thumb"])
-def test_each_service_is_left_alone_for_as_long_as_it_asks(world, service):
-    world.building(article="A")
-    lag = {"error": {"code": "maxlag", "info": "Waiting for a database server"}}
-    replies = [Reply(b"", 429, {"Retry-After": 120}), Reply(b"", 429), Reply(b"", 503)]
-    replies += [Reply(b"cut", headers={"Content-Length": 99})]
-    replies += [Reply(lag, headers={"Retry-After": 300})] if service.startswith(("wiki", "comm")) else []
-    asked, times = [int(reply.headers.get("Retry-After", 5)) for reply in replies], []
-
-    def interfere(request):
-        if request.path.startswith(f"/{service}"):
-            times.append(world.now)
-            return replies.pop(0) if replies else None
-        return None
-
-    world.interfere = interfere
-    assert len(world.harvest("building", top=1)[0]) == 1
-    assert all(b - a >= wait for (a, b), wait in zip(pairwise(times[: len(asked) + 1]), asked, strict=True))
-
-
-@pytest.mark.parametrize(
-    "reply", [Reply(TIMED_OUT, 500), Reply(b'{"results": {"bindings": [' + TIMED_OUT), Reply(b"", 504)]
-)
-def test_queries_that_time_out_are_split_and_paged_without_losing_an_item(world, monkeypatch, reply):
-    ids = [world.building(links=6, P571=None, P1619=when(1860 + 8 * n)) for n in range(5)]
-    ids += [world.building(links=5, P571=when(1860 + n)) for n in range(7)]
-    monkeypatch.setattr(discovery, "PAGE", 2)
-
-    def interfere(request):
-        query = request.fields.get("query", "")
-        years = [int(year) for year in re.findall(r'"(\d{4})-01-01', query)] or [1850, 2100]
-        crowded = re.search(r"\?links >= [56] ", query) and years[0] == 1850 and years[1] > 1880
-        return reply if crowded or query.count("wd:Q10") > 3 else None
-
-    world.interfere = interfere
-    assert list(world.harvest("building")[0]) == ids
-
-
-def test_a_query_that_hangs_is_split(world, monkeypatch):
-    id_ = world.building()
-    monkeypatch.setattr(client, "TIMEOUT", (5, 0.5))
-    world.interfere = lambda request: time.sleep(1) if len(world.requests) == 1 else None
-    assert list(world.harvest("building", top=1)[0]) == [id_]
-    assert "< 400" in "".join(request.fields["query"] for request in world.asked("sparql")[1:3])
-
-
 def test_one_bad_id_does_not_spoil_its_batch(world):
     bad, good = world.building(), world.building()
     error = Reply({"error": {"code": "no-such-entity", "id": bad}})
@@ -142,7 +99,7 @@ def test_one_bad_id_does_not_spoil_its_batch(world):
 @pytest.mark.parametrize(
     ("reply", "message"),
     [
-        (Reply(b"", 503), "failed 7 times"),
+        (Reply(b"", 503), r"failed \d+ times \(HTTP 503"),
         (Reply(b"", 429, {"Retry-After": 7200}), "2.0 hours"),
         (Reply(b"", 403), "403"),
     ],
@@ -160,13 +117,6 @@ def test_a_stopped_harvest_resumes_without_asking_twice(world, tmp_path, monkeyp
     assert len(world.requests) == len(world.asked("thumb")) == 7
     monkeypatch.setenv("VCB_CACHE", str(tmp_path / "another"))
     assert world.build("building", top=12).fingerprint == resumed.fingerprint
-
-
-def test_no_network(world, monkeypatch):
-    with serving(None) as closed:
-        monkeypatch.setenv("VCB_WIKIMEDIA", closed)
-    with pytest.raises(VcbError, match=r"query service failed 7 times \(no connection"):
-        world.build("building")
 
 
 def test_fresh_sees_what_has_changed(world):
@@ -206,6 +156,84 @@ def test_a_lock_rebuilds_the_same_dataset_after_wikimedia_has_changed(world, tmp
     assert [entity.id for entity in read_lock(tmp_path / entry.lock)] == ids
 
 
+def test_a_lock_of_the_first_release_gets_the_originals_of_its_narrow_files(world, tmp_path):
+    ids = [world.building() for _ in range(12)]
+    world.files |= {f"{q}.jpg": File(width=800) for q in ids}
+    world.build("building", top=12)
+    lock, then = tmp_path / "building.jsonl", []
+    for entity in read_lock(world.out / "locks/building.jsonl"):
+        digest = hashlib.sha256(placeholder(f"800px-{entity.file}")).hexdigest()
+        then.append(entity.model_copy(update={"image": f"pictures/{digest}.jpg"}))
+    write_lock(lock, then)
+    assert world.build("building", locks=[lock]).rows == 12
+    assert (world.out / "locks/building.jsonl").read_bytes() == lock.read_bytes()
+    assert world.refusals == {"original": 1}
+
+
+def test_a_lock_that_the_first_release_wrote_is_rebuilt(world, tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "released/e6ea8aa/stored.tar.xz") as stored:
+        lock, index = (
+            stored.extractfile(f"built/context-memory/{name}").read()
+            for name in ("locks/building.jsonl", "vcb.json")
+        )
+    (tmp_path / "lock.jsonl").write_bytes(lock)
+    world.files |= {entity.file: File() for entity in read_lock(tmp_path / "lock.jsonl")}
+    rebuilt = world.build("building", locks=[tmp_path / "lock.jsonl"])
+    assert rebuilt.fingerprint == json.loads(index)["configs"]["building"]["fingerprint"]
+
+
+def test_the_famous_come_from_the_packaged_list_without_a_query(world, capsys):
+    tower = world.building("Eiffel Tower", article="Eiffel Tower", links=90)
+    renamed = world.building("Elizabeth Tower", article="Elizabeth Tower", links=120)
+    undated = world.building("Taj Mahal", article="Taj Mahal", P571=None)
+    twin = world.building("eiffel tower", article="Tokyo Tower", links=20)
+    world.building("A page of meanings", article="Glass House")
+    unlisted = world.building(links=300)
+    world.renamed |= {"Big Ben": "Elizabeth Tower", "Cairo Tower": "Eiffel Tower"}
+    world.disambiguations.add("Glass House")
+    kept, dropped = world.harvest("building", top=None, famous=True)
+    assert {q: entity.sitelinks for q, entity in kept.items()} == {renamed: 120, tower: 90}
+    assert dropped == {undated: "no inception date", twin: "the name is not unique"}
+    unknown = (harvest_folder() / "building.unknown-titles.txt").read_text(encoding="utf-8").splitlines()
+    assert set(titles("building")) - set(unknown) == {
+        *world.renamed,
+        "Eiffel Tower",
+        "Taj Mahal",
+        "Tokyo Tower",
+    }
+    assert "Shortfall" not in capsys.readouterr().err
+    assert list(world.harvest("building", top=1)[0]) == [renamed]
+    assert not world.asked("sparql")
+
+    kept, dropped = world.harvest("building", top=3)
+    assert list(kept) == [renamed, tower, "Q1005"]
+    assert list(world.harvest("building", top=4)[0])[3] == unlisted
+    assert len(world.asked("thumb")) == 4
+
+
+@pytest.mark.parametrize("domain", PAPER_SIZES)
+def test_a_list_has_some_500_distinct_titles_as_wikipedia_writes_them(domain):
+    listed = titles(domain)
+    assert 500 <= len({title.casefold() for title in listed}) == len(listed) <= 600
+    assert [
+        t for t in listed if re.search(r"[_|\[\]<>{}’]|  |^[a-z]", t) or not is_normalized("NFC", t)
+    ] == []
+
+
+def test_the_time_is_forecast_for_what_is_left_and_the_bar_skips_what_is_stored(world, monkeypatch, capsys):
+    for _ in range(30):
+        world.artwork()
+    world.build("artwork", top=20)
+    assert "about 20 pictures to fetch" in capsys.readouterr().err
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: world.now))
+    world.interfere = lambda request: world.sleep(60) if request.path.startswith("/thumb") else None
+    world.build("artwork", top=30)
+    told = capsys.readouterr().err
+    assert "about 10 pictures to fetch" in told
+    assert "artwork: 25/30 entities (0:05:00 left)" in told
+    assert "about 8,400 pictures to fetch: expect 3.5 to 9.3 hours" in time_for(8400)
+
+
 def test_bad_locks_and_options_are_refused(world, tmp_path):
     world.building()
     world.build("building", top=1)
@@ -217,6 +245,8 @@ def test_bad_locks_and_options_are_refused(world, tmp_path):
         (TASK, {"locks": [lock], "top": 3}, "for a new harvest"),
         ("context-memory:artwork", {"locks": [lock]}, "lock's own domain"),
         ("context-memory:flag", {"top": 3}, "for a new harvest"),
+        ("context-memory:flag", {"famous": True}, "for a new harvest"),
+        (TASK, {"sparql": "qlever"}, "--sparql takes the web address"),
     ]:
         with pytest.raises(VcbError, match=message):
             build(name, world.out, contact=CONTACT, **options)

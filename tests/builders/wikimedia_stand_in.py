@@ -1,12 +1,17 @@
-"""A stand-in for Wikimedia on loopback. SPARQL runs on Oxigraph; other replies have the recorded shapes."""
+"""A stand-in for Wikimedia on loopback. SPARQL runs on Oxigraph; other replies have the recorded shapes.
+
+It limits, lags and fails as the services are reported to, by the clock `now`, which only `sleep` moves on.
+"""
 
 import hashlib
 import io
 import threading
 import zlib
+from collections import Counter, defaultdict
 from contextlib import contextmanager
 from dataclasses import dataclass
-from urllib.parse import quote
+from pathlib import Path
+from urllib.parse import quote, unquote
 
 import pandas as pd
 import pyoxigraph as ox
@@ -14,10 +19,13 @@ from local_http import Reply, serving
 from PIL import Image
 
 WD, WDT = "http://www.wikidata.org/entity/", "http://www.wikidata.org/prop/direct/"
-HINT, XSD = "http://www.bigdata.com/queryHints#", "http://www.w3.org/2001/XMLSchema#"
+XSD = "http://www.w3.org/2001/XMLSchema#"
 LABEL, SITELINKS = "http://www.w3.org/2000/01/rdf-schema#label", "http://wikiba.se/ontology#sitelinks"
 UNKNOWN, NONE = {"snaktype": "somevalue"}, {"snaktype": "novalue"}
 TIMED_OUT = b"SPARQL-QUERY: queryStr=...\njava.util.concurrent.TimeoutException\n\tat java.util.concurrent"
+QLEVER_TIMED_OUT = Reply({"status": "ERROR", "exception": "Operation timed out. Last operation: Join"}, 429)
+QLEVER_CUT_SHORT = Reply(b'{"results": {"bindings": [\n !!!!>># An error has occurred: Operation timed out.')
+STANDARD_WIDTHS = (20, 40, 60, 120, 250, 330, 500, 960, 1280, 1920, 3840)
 
 
 def snak(value):
@@ -60,15 +68,31 @@ def placeholder(name, size=(240, 180)):
 
 @dataclass
 class File:
-    """A file on Commons. Its `content` is bytes, an HTTP status, or by default a placeholder."""
+    """A file on Commons. Its `content` is bytes, an HTTP status, or by default a placeholder.
+
+    Bytes are served as they are. Of a `source` picture, a thumbnail is scaled to its width.
+    """
 
     licence: str = "CC BY-SA 4.0"
     artist: str = '<a href="//commons.wikimedia.org/wiki/User:A" title="User:A">A &amp; B</a>'
     content: bytes | int | None = None
     timestamp: str = "2020-01-01T00:00:00Z"
     width: int = 3000
+    height: int | None = None
     mediatype: str = "BITMAP"
     older: "File | None" = None
+    source: Path | None = None
+    api_error: str | None = None
+    """The code with which `imageinfo` fails any request that includes the file."""
+
+
+@dataclass
+class Limit:
+    """So many requests in so many seconds. One more gets a 429, as do all that ignore its `Retry-After`."""
+
+    requests: int
+    seconds: float
+    retry_after: int
 
 
 class Wikimedia:
@@ -79,10 +103,13 @@ class Wikimedia:
         self.requests, self.most_at_once, self.infos_per_reply = [], 0, 30
         self.interfere, self.picture, self.address = lambda request: None, placeholder, None
         self._store, self._open, self._lock = ox.Store(), 0, threading.Lock()
-        # Hints are Blazegraph's. Here they are facts that hold, so that queries run as they are written.
-        self._triple(HINT + "Query", HINT + "optimizer", ox.Literal("None"))
-        self._triple(HINT + "Prior", HINT + "gearing", ox.Literal("forward"))
-        self._triple(HINT + "Prior", HINT + "rangeSafe", ox.Literal(True))
+        self.articles, self.renamed, self.disambiguations = {}, {}, set()
+        self.now, self.query_lag, self.entities_per_reply, self.widths = 0.0, 0, 50, STANDARD_WIDTHS
+        self.limits, self.refusals = {"original": Limit(10, 600, 600)}, Counter()
+        self._times, self._barred, self._failed_scalings = defaultdict(list), defaultdict(float), Counter()
+
+    def sleep(self, seconds):
+        self.now += seconds
 
     def add(
         self, id_, label, links=0, *, description=None, aliases=(), article=None, language="en", **claims
@@ -100,8 +127,14 @@ class Wikimedia:
             "descriptions": {"en": {"language": "en", "value": description}} if description else [],
             "aliases": {"en": [{"language": "en", "value": each} for each in aliases]} if aliases else [],
             "claims": claims or [],
-            "sitelinks": {"enwiki": {"site": "enwiki", "title": article, "badges": []}} if article else {},
+            "sitelinks": {
+                site: {"site": site, "title": article or label, "badges": []}
+                for site in ["enwiki" if article else "dewiki", *(f"x{n}wiki" for n in range(1, links))][
+                    :links
+                ]
+            },
         }
+        self.articles |= {article: id_} if article else {}
         self._triple(WD + id_, LABEL, ox.Literal(label, language=language))
         self._triple(WD + id_, SITELINKS, ox.Literal(links))
         for name, each in claims.items():
@@ -134,12 +167,26 @@ class Wikimedia:
                 return Reply(b"Please set a user-agent", 403)
             if any(request.fields.get(name, "").count("|") >= 50 for name in ("ids", "titles")):
                 return Reply({"error": {"code": "toomanyvalues", "info": "The limit is 50."}})
-            return self.interfere(request) or getattr(self, "_" + request.path.split("/")[1])(request)
+            service = request.path.split("/")[1]
+            return self.interfere(request) or self._limit(service) or getattr(self, "_" + service)(request)
         finally:
             with self._lock:
                 self._open -= 1
 
+    def _limit(self, service):
+        if not (limit := self.limits.get(service)):
+            return None
+        recent = self._times[service] = [t for t in self._times[service] if t > self.now - limit.seconds]
+        if len(recent) < limit.requests and self.now >= self._barred[service]:
+            recent.append(self.now)
+            return None
+        self._barred[service] = self.now + limit.retry_after
+        self.refusals[service] += 1
+        return Reply(b"Too many requests", 429, {"Retry-After": limit.retry_after})
+
     def _sparql(self, request):
+        if "application/sparql-results+json" not in request.headers.get("Accept", ""):
+            return Reply(b'<?xml version="1.0"?><sparql/>')
         try:
             return Reply(
                 self._store.query(request.fields["query"]).serialize(format=ox.QueryResultsFormat.JSON)
@@ -148,23 +195,48 @@ class Wikimedia:
             return Reply(f"MalformedQueryException: {error}".encode(), 400)
 
     def _wikidata(self, request):
+        if self.query_lag / 60 > float(request.fields.get("maxlag", "inf")):
+            lag = {"code": "maxlag", "type": "wikibase-queryservice", "queryserviceLag": self.query_lag}
+            return Reply({"error": lag}, headers={"Retry-After": 5})
         found, languages = {}, request.fields["languages"].split("|")
-        for asked in request.fields["ids"].split("|"):
+        ids, site = request.fields["ids"].split("|"), request.fields.get("sitefilter")
+        for asked in ids[: self.entities_per_reply]:
             if entity := self.entities.get(target := self.redirects.get(asked, asked)):
                 labels = {code: label for code, label in entity["labels"].items() if code in languages}
                 moved = {"redirects": {"from": asked, "to": target}} if target != asked else {}
-                found[asked] = entity | moved | {"labels": labels}
+                links = {name: link for name, link in entity["sitelinks"].items() if site in (name, None)}
+                parts = (
+                    "type",
+                    "id",
+                    "redirects",
+                    *request.fields["props"].replace("info", "lastrevid").split("|"),
+                )
+                whole = entity | moved | {"labels": labels, "sitelinks": links}
+                found[asked] = {name: whole[name] for name in parts if name in whole}
             else:
                 found[asked] = {"id": asked, "missing": ""}
-        return Reply({"entities": found, "success": 1})
+        cut = (
+            {"warnings": {"result": {"warnings": "This result was truncated."}}}
+            if len(found) < len(ids)
+            else {}
+        )
+        return Reply({"entities": found, "success": 1} | cut)
 
     def _wikipedia(self, request):
-        pages = [
-            {"ns": 0, "title": t}
-            | ({"pageimage": self.leads[t].replace(" ", "_")} if t in self.leads else {})
-            for t in request.fields["titles"].split("|")
-        ]
-        return Reply({"batchcomplete": True, "query": {"pages": pages}})
+        query = {"redirects": [], "pages": []}
+        for asked in request.fields["titles"].split("|"):
+            title = self.renamed.get(asked, asked)
+            query["redirects"] += [{"from": asked, "to": title}] if title != asked else []
+            page = {"ns": 0, "title": title}
+            if title not in self.articles:
+                page["missing"] = True
+            elif request.fields["prop"] == "pageprops":
+                page["pageprops"] = {"wikibase_item": self.articles[title]}
+                page["pageprops"] |= {"disambiguation": ""} if title in self.disambiguations else {}
+            elif title in self.leads:
+                page["pageimage"] = self.leads[title].replace(" ", "_")
+            query["pages"].append(page)
+        return Reply({"batchcomplete": True, "query": query})
 
     def _commons(self, request):
         titles, start = request.fields["titles"].split("|"), int(request.fields.get("iicontinue", 0))
@@ -183,35 +255,56 @@ class Wikimedia:
             if file is None:
                 page |= {"missing": True, "imagerepository": ""}
             elif start <= number < end:
-                page |= {"imagerepository": "local", "imageinfo": [self._info(name, file)]}
+                if file.api_error:
+                    return Reply({"error": {"code": file.api_error, "info": f"Failed on {name}."}})
+                info = self._info(name, file, int(request.fields["iiurlwidth"]))
+                page |= {"imagerepository": "local", "imageinfo": [info]}
                 if file.older and len(titles) == 1:
                     onward = {"iistart": file.older.timestamp, "continue": "||"}
             query["pages"].append(page)
         return Reply({"query": query} | ({"continue": onward} if onward else {"batchcomplete": True}))
 
-    def _info(self, name, file):
+    def _info(self, name, file, width):
+        original = f"{self.address}/original/{file.width}/{file.timestamp}/{quote(name)}"
+        scaled = f"{self.address}/thumb/{width}/{file.timestamp}/{quote(name)}"
         metadata = {"LicenseShortName": file.licence, "Artist": file.artist}
         return {
             "timestamp": file.timestamp,
             "width": file.width,
-            "height": file.width * 3 // 4,
+            "height": file.height or file.width * 3 // 4,
             "mediatype": file.mediatype,
-            "url": f"{self.address}/original/{quote(name)}",
-            "thumburl": f"{self.address}/thumb/{file.timestamp}/{quote(name)}",
+            "url": original,
+            "thumburl": scaled if width < file.width else original,
             "descriptionurl": f"https://commons.wikimedia.org/wiki/File:{quote(name.replace(' ', '_'))}",
             "extmetadata": {k: {"value": v, "source": "commons-desc-page"} for k, v in metadata.items() if v},
         }
 
     def _thumb(self, request):
-        _, _, timestamp, name = request.path.split("/", 3)
-        file = self.files[name]
+        if int(request.path.split("/")[2]) not in self.widths:
+            return Reply(b"Use thumbnail sizes that are listed", 400)
+        if self._failed_scalings[request.path] >= 4:
+            return Reply(b"Too many thumbnail requests for failing image", 429)
+        reply = self._original(request)
+        self._failed_scalings[request.path] += reply.status == 500
+        return reply
+
+    def _original(self, request):
+        _, _, width, timestamp, name = request.path.split("/", 4)
+        file, width = self.files[name], int(width)
         while file.timestamp != timestamp:
             file = file.older
-        return (
-            Reply(status=file.content)
-            if isinstance(file.content, int)
-            else Reply(file.content or self.picture(name))
-        )
+        if isinstance(file.content, int):
+            return Reply(status=file.content)
+        if file.source:
+            return Reply(file.source.read_bytes() if width == file.width else _scaled(file.source, width))
+        return Reply(file.content or self.picture(name if width == 960 else f"{width}px-{name}"))
+
+
+def _scaled(source, width):
+    with Image.open(source) as image:
+        size = (width, round(width * image.height / image.width))
+        image.convert("RGB").resize(size).save(buffer := io.BytesIO(), "JPEG", quality=80)
+    return buffer.getvalue()
 
 
 def _term(main):
@@ -226,10 +319,21 @@ def _term(main):
     return ox.NamedNode(WD + value["id"]) if kind == "wikibase-entityid" else ox.Literal(value)
 
 
+def load_pictures(wikimedia, *tables):
+    """Puts the real pictures of entity tables in the place of the placeholders of the items that are here."""
+    for table in tables:
+        for row in pd.read_csv(table).itertuples():
+            if row.id in wikimedia.entities:
+                name = wikimedia.entities[row.id]["claims"]["P18"][0]["mainsnak"]["datavalue"]["value"]
+                with Image.open(source := table.parent / row.image) as image:
+                    size = {"width": image.width, "height": image.height}
+                wikimedia.files[name] = File(row.licence, row.credit, source=source, **size)
+
+
 def load_facts(wikimedia, folder, rows=None):
     """Adds the first `rows` of the tables of people, buildings and artworks in a folder.
 
-    What they lack is made up: pictures, most architects, and sitelinks in the order of fame.
+    What they lack is made up: pictures, most architects and articles, and sitelinks in the order of fame.
     """
     made = {}
 
@@ -245,7 +349,10 @@ def load_facts(wikimedia, folder, rows=None):
                 file = row.commons_file or f"Placeholder {row.qid}.jpg"
                 second = getattr(row, "second_image_file", None)
                 links = int(row.sitelinks or max(1, 60 / (1 + rank / 150)))
-                yield row, links, {"P18": [file, second] if second else file}
+                address = getattr(row, "wikipedia", None)
+                article = unquote(address.partition("/wiki/")[2]).replace("_", " ") if address else row.name
+                article = None if article in wikimedia.articles else article
+                yield row, links, {"P18": [file, second] if second else file, "article": article}
 
     for row, links, pictures in table("people"):
         day = map(int, row.birth_date.split("-")) if row.birth_date else [int(row.birth_year)]

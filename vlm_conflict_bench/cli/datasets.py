@@ -10,6 +10,25 @@ from vlm_conflict_bench.cli.options import Entities, Limit, Plugins
 
 commands = typer.Typer()
 
+_Contact = Annotated[
+    str | None,
+    Option(
+        metavar="EMAIL_OR_URL", envvar="VCB_CONTACT", help="Where Wikimedia can reach you about a harvest."
+    ),
+]
+_Famous = Annotated[
+    bool, Option("--famous", help="Harvest only the listed famous entities, about 500 a domain. Start here.")
+]
+_Top = Annotated[
+    int | None, Option(metavar="N", min=1, help="Harvest only the N best-known entities of each domain.")
+]
+_Sparql = Annotated[
+    str | None,
+    Option(
+        metavar="URL", envvar="VCB_SPARQL", help="The SPARQL endpoint that finds entities beyond the lists."
+    ),
+]
+
 
 @commands.command()
 def build(
@@ -22,17 +41,8 @@ def build(
     limit: Limit = None,
     seed: Annotated[int, Option(metavar="N", help="The seed of a `generated` config.")] = 0,
     size: Annotated[int | None, Option(metavar="N", help="Its number of items; by default 200.")] = None,
-    contact: Annotated[
-        str | None,
-        Option(
-            metavar="EMAIL_OR_URL",
-            envvar="VCB_CONTACT",
-            help="Where Wikimedia can reach you about a harvest.",
-        ),
-    ] = None,
-    top: Annotated[
-        int | None, Option(metavar="N", min=1, help="Harvest only the N best-known entities of each domain.")
-    ] = None,
+    contact: _Contact = None,
+    top: _Top = None,
     fresh: Annotated[bool, Option("--fresh", help="Harvest anew, in place of resuming.")] = False,
     lock: Annotated[
         list[Path] | None, Option(metavar="FILE_OR_DIR", help="Rebuild a harvest from its lock. Repeatable.")
@@ -41,6 +51,8 @@ def build(
         bool, Option("--skip-changed", help="Leave out the lock's entities whose pictures cannot be had.")
     ] = False,
     plugin: Plugins = None,
+    famous: _Famous = False,
+    sparql: _Sparql = None,
 ) -> None:
     """Write a dataset that `datasets.load_dataset(DIR, CONFIG)` opens."""
     from vlm_conflict_bench.builders.building import build
@@ -60,6 +72,8 @@ def build(
             fresh=fresh,
             locks=lock or (),
             skip_changed=skip_changed,
+            famous=famous,
+            sparql=sparql,
         )
     except KeyboardInterrupt:
         say("Interrupted: the same command goes on from what was downloaded.")

@@ -3,21 +3,24 @@
 import hashlib
 import html
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vlm_conflict_bench.builders.context_memory.harvest import Dropped
-from vlm_conflict_bench.builders.context_memory.harvest.client import Client, Unavailable
+from vlm_conflict_bench.builders.context_memory.harvest import Dropped, Failure
+from vlm_conflict_bench.builders.context_memory.harvest.client import Client
 from vlm_conflict_bench.builders.context_memory.harvest.memo import ReplyCache
 from vlm_conflict_bench.builders.photos import photo
 from vlm_conflict_bench.errors import VcbError
 
-WIDTH = 960
-"""The largest of the thumbnail widths that Commons serves within our 1,024 pixels."""
+WIDTHS = (960, 500, 330, 250, 120)
+"""The thumbnail widths that Commons serves within our 1,024 pixels. It refuses others."""
+WIDTH = WIDTHS[0]
 MIN_SIDE = 200
-_FAILURES_IN_A_ROW = 3
+_CONTROLS = 5
+_UNSCALABLE = "Commons cannot scale the picture"
 _NO_CONDITIONS = re.compile(r"public domain|pd\b.*|pdm\b.*|cc0\b.*|no restrictions", re.IGNORECASE)
 _WITH_CREDIT = re.compile(
     r"cc[ -]by([ -]sa)?[ -]\d\.\d([ -](?!n[cd]\b)[a-z]{2,9})?|fal|attribution", re.IGNORECASE
@@ -25,7 +28,6 @@ _WITH_CREDIT = re.compile(
 _ASKED = {
     "prop": "imageinfo",
     "iiprop": "timestamp|url|size|sha1|mediatype|extmetadata",
-    "iiurlwidth": str(WIDTH),
     "iiextmetadatafilter": "LicenseShortName|NonFree|Attribution|Artist",
     "iiextmetadatalanguage": "en",
 }
@@ -48,23 +50,56 @@ class Commons:
     """Downloads into the folder `pictures` of a harvest."""
 
     def __init__(self, client: Client, memo: ReplyCache, folder: Path) -> None:
-        self._client, self._memo, self._folder, self._failures = client, memo, folder, 0
+        self._client, self._memo, self._folder = client, memo, folder
+        self._thumbnails: dict[str, int] = {}  # the width of each address seen, the last one served last
         (folder / "pictures").mkdir(exist_ok=True)
 
     def infos(self, files: Iterable[str]) -> dict[str, Info | None]:
         """What Commons says of each file."""
-        return self._memo.many("file", files, self.ask)
+        return self._noted(self._memo.many("thumbnail", files, self._ask))
 
     def ask(self, files: list[str], as_of: str | None = None) -> dict[str, Info]:
         """The same, fresh from the service. With a time, of the version that was current then."""
-        found: dict[str, Info] = {}
-        when = {"iistart": as_of} if as_of else {}
-        for title, page in self._client.pages(
-            "commons", [f"File:{name}" for name in files], **_ASKED, **when
-        ):
-            if page.get("imageinfo"):
-                found.setdefault(title.removeprefix("File:"), page["imageinfo"][0])
+        return {name: info for name, info in self._noted(self._ask(files, as_of)).items() if info}
+
+    def _ask(self, files: list[str], as_of: str | None = None) -> dict[str, Info | Failure]:
+        """A narrow file's "thumbnail" is its original, which is throttled hard, so it is asked for again.
+
+        That first address is kept as `unscaled`.
+        """
+        found, narrow = self._at_width(files, WIDTH, as_of), defaultdict(list)
+        for name, info in found.items():
+            if isinstance(info, dict) and not _is_tiny(info) and (width := _width_for(info)) != WIDTH:
+                narrow[width].append(name)
+        for width, names in narrow.items():
+            for name, info in self._at_width(names, width, as_of).items():
+                if isinstance(first := found[name], dict) and isinstance(info, dict):
+                    info |= {"unscaled": first.get("thumburl")}
+                found[name] = info
         return found
+
+    def _at_width(self, files: list[str], width: int, as_of: str | None) -> dict[str, Info | Failure]:
+        asked = _ASKED | {"iiurlwidth": str(width)} | ({"iistart": as_of} if as_of else {})
+
+        def ask(names: list[str]) -> dict[str, Info]:
+            found: dict[str, Info] = {}
+            for title, page in self._client.pages("commons", [f"File:{name}" for name in names], **asked):
+                if page.get("imageinfo"):
+                    found.setdefault(title.removeprefix("File:"), page["imageinfo"][0])
+            return found
+
+        return self._client.in_halves("commons", ask, files, "Example.jpg", _UNSCALABLE)
+
+    def _noted(self, answers: Mapping[str, Info | Failure | None]) -> dict[str, Info | None]:
+        """Keeps the thumbnails' addresses as controls. A failure takes the form that Commons gives one."""
+        infos = {
+            name: {"thumberror": info.reason} if isinstance(info, Failure) else info
+            for name, info in answers.items()
+        }
+        for info in infos.values():
+            if info and info.get("thumburl") and not _is_tiny(info):
+                self._thumbnails.setdefault(info["thumburl"], _width_for(info))
+        return infos
 
     def lead_pictures(self, articles: Iterable[str]) -> dict[str, str | None]:
         """The free picture at the head of each English Wikipedia article."""
@@ -81,39 +116,58 @@ class Commons:
 
     def fetch(self, file: str, info: Info | None) -> Found:
         """A picture that is free, credited and readable."""
-        if info is None:
-            raise Dropped("the picture is gone")
+        info = described(info)
         licence, credit = terms(info)
-        if info.get("mediatype") != "BITMAP" or max(info["width"], info["height"]) < MIN_SIDE:
+        if _is_tiny(info):
             raise Dropped("the picture is tiny or is not a photograph")
-        key = f"{file} {info['timestamp']}"
-        image = self._memo.one("picture", key, partial(self.download, info))
-        if not (self._folder / image).is_file():
+        key, save = f"{file} {info['timestamp']}", partial(self._save, info)
+        image = self._memo.one("picture", key, save)
+        if isinstance(image, str) and not (self._folder / image).is_file():
             self._memo.forget("picture", key)
-            image = self._memo.one("picture", key, partial(self.download, info))
-        return Found(image, file, info["timestamp"], licence, credit, info["descriptionurl"])
+            image = self._memo.one("picture", key, save)
+        return Found(_or_dropped(image), file, info["timestamp"], licence, credit, info["descriptionurl"])
 
     def download(self, info: Info) -> str:
         """Saves a file's thumbnail as it is served, and gives its path within the harvest."""
-        try:
-            data = self._client.download(info.get("thumburl") or info["url"])
-        except Unavailable as error:
-            # Some files can never be scaled. Several in a row mean that the service is down.
-            self._failures += 1
-            if not error.answered or self._failures >= _FAILURES_IN_A_ROW:
-                raise
-            raise Dropped("the picture server keeps failing on the picture") from error
-        self._failures, draft = 0, self._folder / "pictures" / ".draft"
-        draft.write_bytes(data)
-        try:
-            photo(draft).measure()
-        except VcbError as error:
-            draft.unlink()
-            raise Dropped("the picture is damaged or too large") from error
+        return _or_dropped(self._save(info))
+
+    def _save(self, info: Info) -> str | Failure:
+        url, width = info.get("thumburl") or info["url"], _width_for(info)
+        others = [other for other in reversed(self._thumbnails) if other != url]
+        # Thumbnails of its own width show whether that width is still served.
+        alike = [other for other in others if self._thumbnails[other] == width]
+        controls = [
+            partial(self._draft, u) for u in (alike if len(alike) >= _CONTROLS else others)[:_CONTROLS]
+        ]
+        reason = "the picture server keeps failing on the picture"
+        draft = self._client.isolate("pictures", partial(self._draft, url), controls, reason)
+        if isinstance(draft, Failure):
+            return draft
+        data = draft.read_bytes()
         suffix = {b"\x89P": "png", b"GI": "gif", b"RI": "webp"}.get(data[:2], "jpg")
         name = f"pictures/{hashlib.sha256(data).hexdigest()}.{suffix}"
         draft.replace(self._folder / name)
         return name
+
+    def _draft(self, url: str) -> Path:
+        draft = self._folder / "pictures" / ".draft"
+        draft.write_bytes(self._client.download(url))
+        try:
+            photo(draft).measure()
+        except VcbError as error:
+            raise Dropped("the picture is damaged or too large") from error
+        if url in self._thumbnails:
+            self._thumbnails[url] = self._thumbnails.pop(url)
+        return draft
+
+
+def described(info: Info | None) -> Info:
+    """What Commons says of a file, if it has the file and can make a thumbnail of it."""
+    if info and "thumberror" in info:
+        raise Dropped(_UNSCALABLE)
+    if not (info and info.get("url")):  # a hidden or lost version has a record and no address
+        raise Dropped("the picture is gone")
+    return info
 
 
 def terms(info: Info) -> tuple[str, str]:
@@ -138,6 +192,24 @@ def same_shot(first: str, second: str) -> bool:
     edits = r"\.\w+$|\(?\b(?:crop\w*|edit\w*|retouch\w*|restor\w*|\d+x\d+)\b[^)]*\)?"
     a, b = (re.sub(r"\W", "", re.sub(edits, "", name.lower())) for name in (first, second))
     return a == b or (min(len(a), len(b)) > 30 and (a.startswith(b) or b.startswith(a)))
+
+
+def _width_for(info: Info) -> int:
+    """The largest standard width below the file's own."""
+    return next((width for width in WIDTHS if width < info.get("width", 0)), 0)
+
+
+def _is_tiny(info: Info) -> bool:
+    """Whether a file is no photograph, or its thumbnail would have no side of `MIN_SIDE` pixels."""
+    if info.get("mediatype") != "BITMAP" or not (width := _width_for(info)):
+        return True
+    return bool(max(width, width * info["height"] / info["width"]) < MIN_SIDE)
+
+
+def _or_dropped(image: str | Failure) -> str:
+    if isinstance(image, Failure):
+        raise Dropped(image.reason)
+    return image
 
 
 def _text(markup: str) -> str:

@@ -94,30 +94,41 @@ class Wikidata:
         """The items that exist, under the ids that were asked for."""
         return {q: Item(entity) for q, entity in self._memo.many("item", ids, self._fetch).items() if entity}
 
+    def sitelinks(self, ids: Iterable[str]) -> dict[str, int]:
+        """On how many wikis each item has a page."""
+
+        def fetch(batch: list[str]) -> dict[str, int]:
+            entities = self._entities(batch, props="sitelinks")
+            return {q: len(entity.get("sitelinks") or ()) for q, entity in entities.items()}
+
+        return {q: count or 0 for q, count in self._memo.many("sitelinks", ids, fetch).items()}
+
     def _fetch(self, ids: list[str]) -> dict[str, Any]:
+        props, found = "info|labels|descriptions|aliases|claims|sitelinks", {}
+        for q, entity in self._entities(ids, props=props, sitefilter="enwiki").items():
+            claims = {name: each for name, each in (entity.get("claims") or {}).items() if name in _READ}
+            for claim in (claim for each in claims.values() for claim in each):
+                claim.pop("references", None)
+            found[q] = entity | {"claims": claims}
+        return found
+
+    def _entities(self, ids: list[str], **asked: str) -> dict[str, Any]:
         if not ids:
             return {}
+        common = {"action": "wbgetentities", "languages": "|".join(_LANGUAGES), "redirects": "yes"}
         try:
-            reply = self._client.call(
-                "wikidata",
-                action="wbgetentities",
-                ids="|".join(ids),
-                props="info|labels|descriptions|aliases|claims|sitelinks",
-                languages="|".join(_LANGUAGES),
-                sitefilter="enwiki",
-                redirects="yes",
-            )
+            reply = self._client.call("wikidata", ids="|".join(ids), **common, **asked)
         except NoSuchEntity as error:
-            return self._fetch([each for each in ids if each != str(error)]) if str(error) in ids else {}
-        found = {}
-        for key, entity in reply["entities"].items():
-            if "missing" not in entity:
-                claims = {name: each for name, each in (entity.get("claims") or {}).items() if name in _READ}
-                for claim in (claim for each in claims.values() for claim in each):
-                    claim.pop("references", None)
-                for name in (key, entity["id"], entity.get("redirects", {}).get("from")):
-                    found[name] = entity | {"claims": claims}
-        return found
+            return self._entities([q for q in ids if q != str(error)], **asked) if str(error) in ids else {}
+        if "result" in reply.get("warnings", {}) and len(ids) > 1:  # cut short, as fifty countries can be
+            half = len(ids) // 2
+            return self._entities(ids[:half], **asked) | self._entities(ids[half:], **asked)
+        return {
+            name: entity
+            for key, entity in reply["entities"].items()
+            if "missing" not in entity
+            for name in (key, entity["id"], entity.get("redirects", {}).get("from", key))
+        }
 
 
 def plain(text: str) -> str:

@@ -1,7 +1,7 @@
-"""Going down a domain's items, best known first, and keeping those with sound facts and a free picture."""
+"""Going down a domain's items, the listed ones first, and keeping those with sound facts and a free picture."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date
@@ -14,6 +14,7 @@ from vlm_conflict_bench.builders.context_memory.harvest.commons import Commons, 
 from vlm_conflict_bench.builders.context_memory.harvest.discovery import Discovery
 from vlm_conflict_bench.builders.context_memory.harvest.items import Item, Wikidata
 from vlm_conflict_bench.builders.context_memory.harvest.lock import Locked
+from vlm_conflict_bench.progress import say
 
 OCCUPATION_SHARE = 0.15
 """The most that one stated occupation may have of the people. Else politicians would fill the list."""
@@ -35,38 +36,60 @@ class _Candidate(NamedTuple):
 
 
 class EntitySelector:
-    """One domain's harvest. `dropped` grows as `entities` is read."""
+    """One domain's harvest. `dropped` grows as `entities` is read.
+
+    Args:
+        discovery: Where more items come from once the `listed` ones are used up, if from anywhere.
+        listed: Items with their sitelinks. Each is taken for the best-known bearer of its name.
+    """
 
     def __init__(
-        self, domain: str, size: int, discovery: Discovery, wikidata: Wikidata, commons: Commons
+        self,
+        domain: str,
+        size: int,
+        discovery: Discovery | None,
+        wikidata: Wikidata,
+        commons: Commons,
+        listed: Sequence[tuple[str, int]] = (),
     ) -> None:
         self.dropped: list[Drop] = []
-        self._domain, self._size = domain, size
+        self._domain, self._size, self._listed = domain, size, listed
         self._discovery, self._wikidata, self._commons = discovery, wikidata, commons
         self._seen: set[str] = set()
         self._pictures: set[str] = set()
+        self._years_by_name: dict[str, set[int | None]] = defaultdict(set)
         self._occupations: Counter[str] = Counter()
 
     def entities(self, today: date) -> Iterator[Locked]:
         """The sound entities, for as long as they are read or there are any."""
-        for band in self._discovery.candidates():
-            for start in range(0, len(band), PER_REQUEST):
-                batch = self._unique(self._read(dict(band[start : start + PER_REQUEST])))
-                files = self._files([candidate.item for candidate in batch])
-                infos = self._commons.infos(
-                    name for own, others in files.values() for name in (*own, *others)
-                )
-                for item, sitelinks, columns in batch:
-                    with self._dropping(item):
-                        job = columns.get("occupation", [None])[0]
-                        if job and self._occupations[job] >= math.ceil(OCCUPATION_SHARE * self._size):
-                            raise Dropped("enough people of this occupation")
-                        pictures = self._picture_columns(*files[item.id], infos)
-                        self._occupations[job] += 1
-                        source = {"sitelinks": sitelinks, "revision": item.revision, "harvested": today}
-                        yield Locked.model_validate(
-                            {"id": item.id, "domain": self._domain} | columns | pictures | source
-                        )
+        for batch in self._batches():
+            files = self._files([candidate.item for candidate in batch])
+            infos = self._commons.infos(name for own, others in files.values() for name in (*own, *others))
+            for candidate in batch:
+                item, sitelinks, columns = candidate
+                with self._dropping(item):
+                    job, year = columns.get("occupation", [None])[0], self._year_in_name(candidate)
+                    if job and self._occupations[job] >= math.ceil(OCCUPATION_SHARE * self._size):
+                        raise Dropped("enough people of this occupation")
+                    taken = self._years_by_name[item.label.casefold()]
+                    if taken and (year is None or taken & {year, None}):
+                        raise Dropped("the name is not unique")
+                    pictures = self._picture_columns(*files[item.id], infos)
+                    self._occupations[job] += 1
+                    taken.add(year)
+                    source = {"sitelinks": sitelinks, "revision": item.revision, "harvested": today}
+                    yield Locked.model_validate(
+                        {"id": item.id, "domain": self._domain} | columns | pictures | source
+                    )
+
+    def _batches(self) -> Iterator[list[_Candidate]]:
+        yield from map(self._read, _in_batches(self._listed))
+        if self._discovery:
+            say(f"{self._domain}: the list is used up, so more are found with SPARQL.")
+            listed = self._seen | {q for q, _ in self._listed}
+            for band in self._discovery.candidates():
+                for batch in _in_batches([(q, count) for q, count in band if q not in listed]):
+                    yield self._unique(self._discovery, self._read(batch))
 
     @contextmanager
     def _dropping(self, item: Item) -> Iterator[None]:
@@ -97,9 +120,9 @@ class EntitySelector:
                 sound.append(_Candidate(item, count, facts.names(item) | read(item, linked)))
         return sound
 
-    def _unique(self, batch: Sequence[_Candidate]) -> list[_Candidate]:
+    def _unique(self, discovery: Discovery, batch: Sequence[_Candidate]) -> list[_Candidate]:
         """Those with no namesake that is at least half as well known. An artwork's name has its year."""
-        namesakes = self._discovery.namesakes([candidate.item.id for candidate in batch])
+        namesakes = discovery.namesakes([candidate.item.id for candidate in batch])
         rivals = {
             item.id: [q for q, count in (namesakes[item.id] or {}).items() if 2 * count >= sitelinks]
             for item, sitelinks, _ in batch
@@ -107,15 +130,18 @@ class EntitySelector:
         others = self._wikidata.items(q for ids in rivals.values() for q in ids)
         kept = []
         for candidate in batch:
-            item, year = candidate.item, candidate.columns.get("year") if self._domain == "artwork" else None
+            item, year = candidate.item, self._year_in_name(candidate)
             alike = [others[q] for q in rivals[item.id] if q in others and others[q].id != item.id]
             with self._dropping(item):
                 if namesakes[item.id] is None or any(
-                    not year or _may_date_from(each, year[0]) for each in alike
+                    not year or _may_date_from(each, year) for each in alike
                 ):
                     raise Dropped("the name is not unique")
                 kept.append(candidate)
         return kept
+
+    def _year_in_name(self, candidate: _Candidate) -> int | None:
+        return candidate.columns.get("year", [None])[0] if self._domain == "artwork" else None
 
     def _files(self, items: Sequence[Item]) -> dict[str, tuple[list[str], list[str]]]:
         """For each item, the files that can be its picture, and more that can be its second."""
@@ -154,6 +180,10 @@ class EntitySelector:
                 self._pictures.add(found.image)
                 return found
         raise reasons[0] if reasons else Dropped("no picture")
+
+
+def _in_batches(items: Sequence[tuple[str, int]]) -> Iterator[dict[str, int]]:
+    return (dict(items[start : start + PER_REQUEST]) for start in range(0, len(items), PER_REQUEST))
 
 
 def _may_date_from(item: Item, year: int) -> bool:
