@@ -20,7 +20,14 @@ from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.requests import Score
 from vlm_conflict_bench.runs.verdicts import Verdicts, with_verdicts
 
-RELATIONS = {"celebrity": "occupation", "building": "country", "artwork": "artist", "flag": "capital"}
+RELATIONS = {
+    "celebrity": "occupation",
+    "building": "country",
+    "artwork": "artist",
+    "painting": "artist",
+    "flag": "capital",
+    "world-flag": "capital",
+}
 """The paper's, and the flags' capitals. A user's own domain has all its relations probed."""
 
 
@@ -45,6 +52,8 @@ def kept_trials(
     verdicts, trials = Verdicts.of_run(subject.folder.path), list[KeptTrial]()
     for task in subject.tasks:
         usual = RELATIONS.get(split(task)[1])
+        if not any(pair.relation == usual for row in rows[task] for pair in row.pairs):
+            usual = None  # a user's own domain may have the name of one of ours
         entities = []
         for row in shuffled(rows[task]):
             records = with_verdicts(task, list(subject.log.items[task][row.item_id].values()), verdicts)
