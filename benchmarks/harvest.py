@@ -1,10 +1,11 @@
 """Harvest and build the paper's 37,970 pairs against the tests' loopback stand-in for Wikimedia.
 
-    python benchmarks/harvest.py FACTS_FOLDER
+    python benchmarks/harvest.py FACTS_FOLDER [--pictures TABLE]... [--famous]
 
-The folder holds people.parquet, buildings.parquet and artworks.parquet. Pictures are placeholders of the
-size of Commons thumbnails. The build runs in a process of its own, whose peak memory is measured. Its waits
-are added up and skipped. It needs about 5 GB of disk for a few minutes.
+The folder holds people.parquet, buildings.parquet and artworks.parquet. An entity table gives the real pictures
+of its items, and the others are placeholders of the size of Commons thumbnails. The build runs in a process of
+its own, whose peak memory is measured. Its waits are skipped, and move the stand-in's clock. It needs about 5 GB
+of disk for a few minutes.
 """
 
 import argparse
@@ -23,7 +24,9 @@ from PIL import Image, ImageDraw
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "builders"))
 from local_http import Reply
-from wikimedia_stand_in import TIMED_OUT, File, Wikimedia, load_facts
+from wikimedia_stand_in import TIMED_OUT, File, Limit, Wikimedia, load_facts, load_pictures
+
+from vlm_conflict_bench.builders.context_memory.harvest._famous import titles
 
 PAIRS = {"celebrity": 2_856, "building": 16_230, "artwork": 18_884}
 MEMORY_LIMIT = 2e9
@@ -32,15 +35,18 @@ MEMORY_LIMIT = 2e9
 BUILD = """
 import json, re, sys
 from pathlib import Path
-from vlm_conflict_bench.builders.harvest import client
+from vlm_conflict_bench.builders.context_memory.harvest import PAPER_SIZES, client
 from vlm_conflict_bench.cli import app
 
-waited = [0.0]
-client.sleep = lambda seconds: waited.append(waited.pop() + seconds)
-client.clock = lambda: waited[0]
-app(sys.argv[2:], standalone_mode=False)
+scratch, waited = Path(sys.argv[1]), [0.0]
+def sleep(seconds):
+    waited[0] += seconds
+    (scratch / "clock").write_text(repr(waited[0]))
+client.sleep, client.clock = sleep, lambda: waited[0]
+for domain in PAPER_SIZES:
+    app(["build", f"context-memory:{domain}", *sys.argv[2:]], standalone_mode=False)
 peak = 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
-Path(sys.argv[1]).write_text(json.dumps({"peak": peak, "waited": waited[0]}))
+(scratch / "peak").write_text(json.dumps(peak))
 """
 
 # One picture in five is upright, and so too tall to be stored as it comes.
@@ -57,19 +63,27 @@ def thumbnail(name: str) -> bytes:
     return buffer.getvalue()
 
 
-def unreliable(wikimedia: Wikimedia) -> None:
-    """Spoils 3% of the files, answers 1 request in 500 with a 429, and times out on 1 query in 40."""
-    faults = [File(content=404), File(content=b"\xff\xd8 cut"), File(licence="CC BY-NC 2.0")]
-    for name in wikimedia.files:
-        if (number := zlib.crc32(name.encode()) % 100) < len(faults):
+def unreliable(wikimedia: Wikimedia, clock: Path) -> None:
+    """Spoils 3% of the files and narrows 10%, limits queries and pictures, and fails now and then."""
+    faults = [
+        File(content=404),
+        File(content=403),
+        File(content=b"\xff\xd8 cut"),
+        File(licence="CC BY-NC 2.0"),
+    ]
+    faults = [*faults * 7, File(content=500), File(api_error="urlparamnormal"), *[File(width=800)] * 100]
+    for name, file in wikimedia.files.items():
+        if (number := zlib.crc32(name.encode()) % 1000) < len(faults) and not file.source:
             wikimedia.files[name] = faults[number]
-    queries = Counter()
+    wikimedia.limits |= {"sparql": Limit(1, 60, 1000), "thumb": Limit(30, 60, 600)}
+    wikimedia.query_lag, counts = 3600, Counter()
 
     def interfere(request):
-        queries[request.path] += request.path == "/sparql"
-        if request.path == "/sparql" and queries[request.path] % 40 == 0:
+        wikimedia.now = float(clock.read_text())
+        counts[request.path == "/sparql"] += 1
+        if request.path == "/sparql" and counts[True] % 40 == 0:
             return Reply(TIMED_OUT, 500)
-        return Reply(b"", 429, {"Retry-After": 10}) if len(wikimedia.requests) % 500 == 0 else None
+        return Reply(b"", 503) if len(wikimedia.requests) % 500 == 0 else None
 
     wikimedia.interfere = interfere
 
@@ -77,29 +91,35 @@ def unreliable(wikimedia: Wikimedia) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("facts", type=Path)
-    wikimedia = Wikimedia()
-    load_facts(wikimedia, parser.parse_args().facts)
+    parser.add_argument("--pictures", type=Path, action="append", default=[])
+    parser.add_argument("--famous", action="store_true")
+    arguments, wikimedia = parser.parse_args(), Wikimedia()
+    load_facts(wikimedia, arguments.facts)
+    load_pictures(wikimedia, *arguments.pictures)
     wikimedia.picture = thumbnail
-    unreliable(wikimedia)
+    # Where the tables give no article, the stand-in's has the item's name, which lacks a title's qualifier.
+    for title in (title for domain in PAIRS for title in titles(domain) if title not in wikimedia.articles):
+        wikimedia.renamed[title] = title.partition(" (")[0]
     with tempfile.TemporaryDirectory() as scratch, wikimedia.served() as address:
-        out, figures, began = Path(scratch, "out"), Path(scratch, "figures.json"), time.monotonic()
-        command = ["build", "context-memory", "--out", out, "--contact", "benchmark@example.org"]
-        environment = os.environ | {"VCB_WIKIMEDIA": address, "VCB_CACHE": scratch}
-        subprocess.run([sys.executable, "-c", BUILD, figures, *command], env=environment, check=True)
-        seconds, measured = time.monotonic() - began, json.loads(figures.read_bytes())
+        unreliable(wikimedia, Path(scratch, "clock"))
+        out, began = Path(scratch, "out"), time.monotonic()
+        options = ["--out", out, "--contact", "benchmark@example.org", *["--famous"] * arguments.famous]
+        environment = os.environ | {"VCB_WIKIMEDIA": address, "VCB_SPARQL": "", "VCB_CACHE": scratch}
+        subprocess.run([sys.executable, "-c", BUILD, scratch, *options], env=environment, check=True)
+        seconds, peak = time.monotonic() - began, json.loads(Path(scratch, "peak").read_bytes())
         configs = json.loads((out / "vcb.json").read_bytes())["configs"]
-        pictures = [path.stat().st_size for path in Path(scratch, "harvest", "pictures").iterdir()]
+        pictures = [path.stat().st_size for path in Path(scratch, "harvest", "pictures").glob("[!.]*")]
 
     pairs = {domain: configs[domain]["pairs"] for domain in PAIRS}
-    print(f"\nPairs: {sum(pairs.values()):,} {pairs}")
-    print(f"Peak memory of the build: {measured['peak'] / 1e6:,.0f} MB")
+    print(f"\nEntities: { {domain: configs[domain]['rows'] for domain in PAIRS} }")
+    print(f"Pairs: {sum(pairs.values()):,} {pairs}")
+    print(f"Peak memory of the build: {peak / 1e6:,.0f} MB")
     print(f"Pictures downloaded: {len(pictures):,}, {sum(pictures) / 1e6:,.0f} MB")
     print(f"Shards: {sum(configs[domain]['bytes'] for domain in PAIRS) / 1e6:,.0f} MB")
     print(f"Requests: {dict(Counter(request.path.split('/')[1] for request in wikimedia.requests))}")
-    print(
-        f"Time: {seconds:.0f} s. At the live pace the requests would take {measured['waited'] / 60:.0f} min."
-    )
-    return 0 if pairs == PAIRS and measured["peak"] < MEMORY_LIMIT else 1
+    print(f"Refusals for load: {dict(wikimedia.refusals)}")
+    print(f"Time: {seconds:.0f} s, and {wikimedia.now / 3600:.1f} hours of skipped waits.")
+    return 0 if (arguments.famous or pairs == PAIRS) and peak < MEMORY_LIMIT else 1
 
 
 if __name__ == "__main__":

@@ -7,8 +7,13 @@ from vlm_conflict_bench._plugin_errors import naming_broken_plugins
 from vlm_conflict_bench.api import sample, spec_for, split
 from vlm_conflict_bench.api.tasks import expand
 from vlm_conflict_bench.builders.catalog import Catalog
-from vlm_conflict_bench.builders.context_memory.harvest import PAPER_SIZES
-from vlm_conflict_bench.builders.context_memory.harvest.harvesting import forecast, harvest, restore
+from vlm_conflict_bench.builders.context_memory.harvest.client import Client
+from vlm_conflict_bench.builders.context_memory.harvest.harvesting import (
+    forecast,
+    harvest,
+    harvest_size,
+    restore,
+)
 from vlm_conflict_bench.builders.context_memory.harvest.lock import Locked, read_lock, table_of
 from vlm_conflict_bench.builders.context_memory.sources import HARVESTED, harvested_rows
 from vlm_conflict_bench.builders.folder import ConfigEntry
@@ -35,10 +40,12 @@ def build(
     skip_changed: bool = False,
     famous: bool = False,
     sparql: str | None = None,
+    reuse: bool = False,
 ) -> dict[str, ConfigEntry]:
     """Write `DATASET[:CONFIG]` to a folder. The arguments are those of `vcb build`.
 
     People, buildings and artworks come from `entities`, or else from `locks`, or else from a harvest.
+    With `reuse`, a config that the folder already holds whole, with the same rows, is not written again.
     """
     if min(1 if limit is None else limit, 1 if top is None else top) < 1:
         raise VcbError("--limit and --top must be at least 1.")
@@ -64,10 +71,9 @@ def build(
         for domain in harvests.values():
             restore(locked[domain], contact, skip_changed=skip_changed)
     elif harvests:
-        sizes = {
-            domain: top or limit or (None if famous else PAPER_SIZES[domain]) for domain in harvests.values()
-        }
-        say(forecast(sizes, contact, sparql, fresh))
+        Client(contact, sparql).close()  # refuses a bad address before any time is promised
+        sizes = {domain: harvest_size(domain, top or limit, famous) for domain in harvests.values()}
+        say(forecast(sizes, fresh))
         for domain, count in sizes.items():
             harvest(domain, count, contact, fresh=fresh, famous=famous, sparql=sparql)
 
@@ -88,6 +94,7 @@ def build(
                 origin=_origin(task, catalog, seed),
                 sample_of=len(whole[task]) if len(rows[task]) < len(whole[task]) else None,
                 lock=table_of(harvests[task]) if task in harvests else None,
+                reuse=reuse,
             )
             for task in rows
         }

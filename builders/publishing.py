@@ -1,19 +1,23 @@
 """`vcb publish`: a built dataset goes to the Hugging Face Hub, in one commit with a tag."""
 
 import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, errors
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
-from vlm_conflict_bench.builders.cards import LICENCE, PLACE
+from vlm_conflict_bench.builders._card_checks import ask_hub_about_card, check_card
+from vlm_conflict_bench.builders.cards import FIRST_LICENCE, LICENCE, PLACE
 from vlm_conflict_bench.builders.folder import INDEX, DatasetFolder, Index
 from vlm_conflict_bench.builders.validation import validate
 from vlm_conflict_bench.digests import digest
-from vlm_conflict_bench.errors import VcbError, first_line
+from vlm_conflict_bench.disk import read_text
+from vlm_conflict_bench.errors import VcbError, in_one_line
 from vlm_conflict_bench.progress import Bars, say
 
-_KIND = "dataset"
+_KIND, _CARD, _MAX_CARD_BYTES = "dataset", "README.md", 10_000_000
 
 
 def publish(
@@ -30,39 +34,85 @@ def publish(
     Shards go up one by one and the Hub keeps those that arrived, so the same call resumes. Readers see
     nothing until the one commit at the end.
     """
-    if not Path(path).is_dir():
-        raise VcbError(f"There is no folder {path}.")
-    folder = DatasetFolder(Path(path))
-    index = folder.index
-    tag = tag or f"v-{digest(_fingerprints(index))[:12]}"
-    _check_names(repo, tag)
-    names = [name for entry in index.configs.values() for name in (*entry.shards, entry.lock) if name]
-    names += [INDEX, LICENCE, "README.md"]
-    if missing := [name for name in names if not (folder.path / name).is_file()]:
-        raise VcbError(f"{path} lacks {missing[0]}: build it again.")
-    validate(folder, public=not private)
+    publication = Publication(path, repo, tag, private=private)
     if dry_run:
-        for name in names:
-            say(f"{(folder.path / name).stat().st_size / 1e6:10,.1f} MB  {name}")
-        return f"{repo}@{tag}"
+        for name, file in publication.files.items():
+            say(f"{file.stat().st_size / 1e6:10,.1f} MB  {name}")
+    else:
+        publication.ask_hub()
+        publication.upload(replace=replace)
+    return publication.address
+
+
+class Publication:
+    """A built folder on its way to a repository. Making one checks its files, card and rows, with no network."""
+
+    def __init__(self, path: str | Path, repo: str, tag: str | None, *, private: bool = False) -> None:
+        if not Path(path).is_dir():
+            raise VcbError(f"There is no folder {path}.")
+        self.folder, self.repo, self._private = DatasetFolder(Path(path)), repo, private
+        root, index = self.folder.path, self.folder.index
+        self.tag = tag or f"v-{digest(_fingerprints(index))[:12]}"
+        self.address = f"{repo}@{self.tag}"
+        check_names(repo, self.tag)
+        names = [name for entry in index.configs.values() for name in (*entry.shards, entry.lock) if name]
+        self.files = {name: root / name for name in (*names, INDEX, LICENCE, _CARD)}
+        if not (root / LICENCE).is_file() and (root / FIRST_LICENCE).is_file():
+            self.files[LICENCE] = root / FIRST_LICENCE
+        if missing := [name for name, file in self.files.items() if not file.is_file()]:
+            raise VcbError(f"{path} lacks {missing[0]}: build it again.")
+        self._card = read_text(root / _CARD, _MAX_CARD_BYTES).replace(PLACE, repo)
+        self._card = re.sub(rf"(?<![\w/]){re.escape(FIRST_LICENCE)}\b", LICENCE, self._card)
+        check_card(self._card, repo, self.files)
+        validate(self.folder, public=not private)
+
+    def ask_hub(self) -> None:
+        """Has the Hub check the card, which it would otherwise do after the shards have gone up."""
+        with hub_faults(self.repo):
+            ask_hub_about_card(self._card, self.repo)
+
+    def upload(self, *, replace: bool = False) -> None:
+        """Uploads, commits and tags, unless the tag already holds this data."""
+        with hub_faults(self.repo):
+            claim_repository(self.repo, private=self._private)
+            _upload(self.folder, self.files | {_CARD: self._card.encode()}, self.repo, self.tag, replace)
+
+
+@contextmanager
+def hub_faults(repo: str) -> Iterator[None]:
+    """Within this block, a failure of the Hub or of its client becomes a sentence."""
     try:
-        _upload(folder, names, repo, tag, private, replace)
+        yield
     except VcbError:
         raise
     except errors.HfHubHTTPError as error:
-        if error.response.status_code in (401, 403):
+        status, reason = error.response.status_code, error.server_message or in_one_line(error)
+        if status in (401, 403):
             raise VcbError(
-                f"You may not write to {repo}: check its name, and run `hf auth login`."
+                f"You may not write to {repo} ({reason}): check its name, and run `hf auth login` or set "
+                "HF_TOKEN, with a token that may write."
             ) from error
-        raise VcbError(f"The Hub refused {repo}: {error.server_message or first_line(error)}") from error
+        if status in (408, 429) or status >= 500:
+            raise VcbError(f"The Hub is busy or down (HTTP {status}). The same command resumes.") from error
+        raise VcbError(f"The Hub refused {repo}: {reason}") from error
     except Exception as error:  # the client's transports, in Python and in Rust, share no base class
         raise VcbError(
-            f"The upload to {repo} stopped ({first_line(error)}). The same command resumes it."
+            f"The upload to {repo} stopped ({in_one_line(error)}). The same command resumes it."
         ) from error
-    return f"{repo}@{tag}"
 
 
-def _check_names(repo: str, tag: str) -> None:
+def claim_repository(repo: str, *, private: bool) -> None:
+    """Makes the repository if need be, and makes sure that this user may write to it."""
+    api = HfApi()
+    api.create_repo(repo, repo_type=_KIND, private=private, exist_ok=True)
+    # `create_repo` passes over a refusal if the repository exists. So small a file is announced and not sent.
+    api.preupload_lfs_files(repo, [CommitOperationAdd(INDEX, b"{}")], repo_type=_KIND)
+    if private and not api.dataset_info(repo).private:
+        raise VcbError(f"{repo} exists and is public: make it private on the Hub, or choose another name.")
+
+
+def check_names(repo: str, tag: str) -> None:
+    """Refuses a repository or a tag that the Hub would."""
     try:
         validate_repo_id(repo)
         repo.index("/")
@@ -84,13 +134,10 @@ def _published(api: HfApi, repo: str, revision: str | None) -> dict[str, str]:
 
 
 def _upload(
-    folder: DatasetFolder, names: list[str], repo: str, tag: str, private: bool, replace: bool
+    folder: DatasetFolder, files: Mapping[str, Path | bytes], repo: str, tag: str, replace: bool
 ) -> None:
     api, ours = HfApi(), _fingerprints(folder.index)
-    api.create_repo(repo, repo_type=_KIND, private=private, exist_ok=True)
     remote = api.dataset_info(repo)
-    if private and not remote.private:
-        raise VcbError(f"{repo} exists and is public: make it private on the Hub, or choose another name.")
     if tag in {each.name for each in api.list_repo_refs(repo, repo_type=_KIND).tags}:
         if _published(api, repo, tag) != ours:
             raise VcbError(f"{repo} already has other data under the tag {tag}: choose another --tag.")
@@ -104,15 +151,16 @@ def _upload(
             f"{repo} holds {lost[0]}, which is not from this folder. Give --replace to overwrite it."
         )
 
-    card = (folder.path / "README.md").read_text(encoding="utf-8").replace(PLACE, repo).encode()
-    additions = [CommitOperationAdd(n, card if n == "README.md" else folder.path / n) for n in names]
+    additions = [CommitOperationAdd(name, content) for name, content in files.items()]
     with Bars("files") as bars:
         advance = bars.add("uploading", len(additions))
         for addition in additions:
             api.preupload_lfs_files(repo, [addition], repo_type=_KIND, free_memory=False)
             advance(1)
     stale = [
-        CommitOperationDelete(n) for n in sorted(there - set(names)) if n.startswith(("data/", "locks/"))
+        CommitOperationDelete(name)
+        for name in sorted(there - files.keys())
+        if name.startswith(("data/", "locks/")) or name == FIRST_LICENCE
     ]
     commit = api.create_commit(
         repo,

@@ -41,6 +41,7 @@ _SLOW = (
     "builders/test_harvest_load",
     "builders/test_harvest_runs",
     "builders/test_publishing",
+    "builders/test_releasing",
     "engines/",
     "leaderboard/",
     "probes/",

@@ -6,7 +6,7 @@ import pytest
 from wikimedia_stand_in import Wikimedia, when, words
 
 from vlm_conflict_bench.builders.building import build
-from vlm_conflict_bench.builders.context_memory.harvest import client
+from vlm_conflict_bench.builders.context_memory.harvest import client, harvesting
 from vlm_conflict_bench.builders.context_memory.harvest.lock import harvest_folder, read_lock, table_of
 
 CONTACT = "tester@example.org"
@@ -53,7 +53,7 @@ class World(Wikimedia):
 
     def harvest(self, domain, top=20, **options):
         """The kept entities by id, and the reasons for the others."""
-        self.build(domain, top=top, **options)
+        harvesting.harvest(domain, top, CONTACT, **options)
         lines = (harvest_folder() / f"{domain}.dropped.jsonl").read_bytes().splitlines()
         return {e.id: e for e in read_lock(table_of(domain))}, {
             d["id"]: d["reason"] for d in map(json.loads, lines)

@@ -7,9 +7,10 @@ import re
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import yaml
 from local_http import Reply, serving
 
-TOKEN = "stand-in-token"
+TOKEN, READING_TOKEN = "stand-in-token", "stand-in-token-that-only-reads"
 
 
 @dataclass
@@ -52,7 +53,7 @@ class Hub:
             self.objects[hashlib.sha256(request.body).hexdigest()] = request.body
             return Reply()
         if request.path == "/api/validate-yaml":
-            return Reply({"errors": [], "warnings": []})
+            return _validate(request)
         if request.path == "/api/repos/create":
             return self._create(request)
         route = re.fullmatch(
@@ -63,11 +64,13 @@ class Hub:
         repo, action, revision = self.repos[route[1]], route[2] or "revision", route[3] or "main"
         if action != "info" and repo.refs.get(revision, revision) not in repo.commits:
             return _error("RevisionNotFound")
+        if action in ("preupload", "commit", "tag") and not _may_write(request):
+            return Reply({"error": "Forbidden: you must use a write token to upload to a repository."}, 403)
         sha = repo.refs.get(revision, revision)
         return getattr(self, "_" + action.replace("-", "_"))(request, route[1], repo, sha, route[4] or "")
 
     def _create(self, request):
-        if request.headers.get("Authorization") != f"Bearer {TOKEN}":
+        if not _may_write(request):
             return Reply({"error": "Invalid credentials"}, 401)
         asked = json.loads(request.body)
         name = f"{asked['organization']}/{asked['name']}"
@@ -104,16 +107,15 @@ class Hub:
         return Reply(data, headers=headers)
 
     def _preupload(self, request, name, repo, sha, path):
-        paths = [file["path"] for file in json.loads(request.body)["files"]]
-        modes = ["lfs" if each.endswith(".parquet") else "regular" for each in paths]
-        return Reply(
-            {
-                "files": [
-                    {"path": p, "uploadMode": m, "shouldIgnore": False}
-                    for p, m in zip(paths, modes, strict=True)
-                ]
-            }
-        )
+        """A file that is there has its `oid`, by which the client leaves it out of a commit if it is the same."""
+        files = []
+        for path in (file["path"] for file in json.loads(request.body)["files"]):
+            large, data = path.endswith(".parquet"), repo.files(sha).get(path)
+            files.append({"path": path, "uploadMode": "lfs" if large else "regular", "shouldIgnore": False})
+            if data is not None:
+                oid = hashlib.sha256(data) if large else hashlib.sha1(b"blob %d\0%s" % (len(data), data))
+                files[-1]["oid"] = oid.hexdigest()
+        return Reply({"files": files})
 
     def _info(self, request, name, repo, sha, path):
         upload = {"actions": {"upload": {"href": f"{self.address}/objects"}}}
@@ -138,6 +140,26 @@ class Hub:
 
     def _tag(self, request, name, repo, sha, path):
         return Reply({}, 200 if repo.refs.setdefault(json.loads(request.body)["tag"], sha) == sha else 409)
+
+
+def _may_write(request):
+    return request.headers.get("Authorization") == f"Bearer {TOKEN}"
+
+
+def _validate(request):
+    """Two of the Hub's rules for a card: a licence is one that it knows, and its link has one of three forms."""
+    header = yaml.safe_load(json.loads(request.body)["content"].split("---\n")[1])
+    licences = header.get("license", [])
+    faults = [
+        f'"license" must be a known identifier, not {name}'
+        for name in ([licences] if isinstance(licences, str) else licences)
+        if name not in ("mit", "gpl-3.0", "cc-by-4.0", "other")
+    ]
+    if not re.fullmatch(r"LICENSE(\.md)?|https?://.+", header.get("license_link", "LICENSE")):
+        faults.append('"license_link" must be a valid uri')
+    if request.headers.get("Accept") == "text/plain":
+        return Reply("\n".join(f"- Error: {fault}" for fault in faults).encode(), 400 if faults else 200)
+    return Reply({"errors": [{"message": fault} for fault in faults], "warnings": []}, 400 if faults else 200)
 
 
 def _entries(files):

@@ -179,7 +179,7 @@ def test_only_free_credited_readable_pictures_are_kept(world):
     world.moved["Old name.jpg"] = "New.jpg"
     reasons[world.building(P18="Free.jpg")] = "the picture is another entity's too"
     assert world.harvest("building")[1] == reasons
-    rows = Catalog(data=[world.out]).rows("context-memory:building")
+    rows = Catalog().rows("context-memory:building")
     assert [(row.item_id, row.licence, row.credit, row.source_page.rpartition(":")[2]) for row in rows] == [
         (fallback, "Public domain", "Unknown author, via Wikimedia Commons", "Free.jpg"),
         (renamed, "CC BY-SA 4.0", "A & B, via Wikimedia Commons", "New.jpg"),

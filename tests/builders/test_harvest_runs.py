@@ -191,6 +191,7 @@ def test_the_famous_come_from_the_packaged_list_without_a_query(world, capsys):
     unlisted = world.building(links=300)
     world.renamed |= {"Big Ben": "Elizabeth Tower", "Cairo Tower": "Eiffel Tower"}
     world.disambiguations.add("Glass House")
+    assert world.build("building", famous=True).rows == 2
     kept, dropped = world.harvest("building", top=None, famous=True)
     assert {q: entity.sitelinks for q, entity in kept.items()} == {renamed: 120, tower: 90}
     assert dropped == {undated: "no inception date", twin: "the name is not unique"}

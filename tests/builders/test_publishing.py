@@ -1,16 +1,19 @@
 """Build, publish, load and register, with the real client libraries against a loopback Hub."""
 
+import hashlib
 import json
-import socket
 import subprocess
 import sys
+from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
 
-import huggingface_hub
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from harvest_fixtures import world_fixture  # noqa: F401
-from hub_stand_in import Hub, Repository
+from hub_fixtures import hub_fixture  # noqa: F401
+from hub_stand_in import READING_TOKEN, Repository
 from local_http import Reply, serving
 from PIL import Image
 
@@ -23,31 +26,6 @@ from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.rows import fingerprint
 
 REPO, FLAGS = "owner/name", "context-memory:flag"
-
-
-def loopback_only(host, *more, look_up=socket.getaddrinfo, **options):
-    assert host == "127.0.0.1"
-    return look_up(host, *more, **options)
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    hub = Hub()
-    with hub.served(tmp_path / "hf") as environment:
-        for name, value in environment.items():
-            monkeypatch.setenv(name, value)
-        # This process has read its environment already.
-        settings = {
-            "ENDPOINT": hub.address,
-            "HUGGINGFACE_CO_URL_TEMPLATE": hub.address + "/{repo_id}/resolve/{revision}/{filename}",
-            "HF_HUB_CACHE": environment["HF_HUB_CACHE"],
-            "HF_HUB_DISABLE_XET": True,
-            "HF_HUB_OFFLINE": False,
-        }
-        for name, value in settings.items():
-            monkeypatch.setattr(huggingface_hub.constants, name, value)
-        monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
-        yield hub
 
 
 @pytest.fixture
@@ -170,6 +148,66 @@ def test_bad_names_and_logins(hub, flags, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "expired")
     with pytest.raises(VcbError, match="hf auth login"):
         publish(flags, REPO)
+    hub.repos[REPO] = Repository()
+    monkeypatch.setenv("HF_TOKEN", READING_TOKEN)
+    with pytest.raises(VcbError, match="a token that may write"):
+        publish(flags, REPO)
+
+
+def test_a_card_is_refused_with_its_reason_before_any_upload(hub, flags):
+    card = (flags / "README.md").read_text()
+    for old, new, message, asks_the_hub in [
+        ("license_link: LICENSE", "license_link: COPYING", "license_link 'COPYING'", False),
+        ("data/flag/test-00001", "data/flags/test-00001", "names data/flags/test-00001", False),
+        ("license: other", "license: [other", "header that cannot be read", False),
+        ("license: other", "license: mine", "refuses the card .* known identifier, not mine", True),
+    ]:
+        (flags / "README.md").write_text(card.replace(old, new))
+        with pytest.raises(VcbError, match=message) as refusal:
+            publish(flags, REPO)
+        assert "resume" not in str(refusal.value)
+        assert [request.path for request in hub.requests] == ["/api/validate-yaml"] * asks_the_hub
+
+
+def test_a_folder_of_the_first_release_gets_a_licence_that_the_hub_accepts(hub, flags):
+    notices = (flags / "LICENSE").rename(flags / "LICENSE.txt").read_bytes()
+    (flags / "README.md").write_text((flags / "README.md").read_text().replace(": LICENSE", ": LICENSE.txt"))
+    publish(flags, REPO)
+    files = hub.repos[REPO].files()
+    assert (files["LICENSE"], "LICENSE.txt" in files) == (notices, False)
+    assert b"license_link: LICENSE\n" in files["README.md"]
+
+
+def test_a_stop_between_the_commit_and_the_tag_makes_no_second_commit(hub, flags):
+    hub.interfere = lambda request: Reply(b"", 503) if "/tag/" in request.path else None
+    with pytest.raises(VcbError, match=r"busy or down .* resumes"):
+        publish(flags, REPO, tag="v1")
+    hub.interfere = lambda request: None
+    publish(flags, REPO, tag="v1")
+    assert (len(hub.repos[REPO].commits), hub.repos[REPO].refs["v1"]) == (2, hub.repos[REPO].refs["main"])
+
+
+def test_the_clients_xet_path_sends_each_shard_once(hub, flags, monkeypatch):
+    """All of it but the Rust library, which takes a file and gives back its digest."""
+    sent = []
+
+    def start_upload_file(path, sha256):
+        sent.append(Path(path).name)
+        if len(sent) == 1:
+            raise RuntimeError("Data processing error:\nCAS service error")
+        oid = hashlib.sha256(Path(path).read_bytes()).hexdigest()
+        hub.objects[oid] = Path(path).read_bytes()
+        return SimpleNamespace(result=lambda: SimpleNamespace(xet_info=SimpleNamespace(sha256=oid)))
+
+    commit = nullcontext(SimpleNamespace(start_upload_file=start_upload_file))
+    session = SimpleNamespace(new_upload_commit=lambda **options: commit)
+    monkeypatch.setattr("huggingface_hub.utils._xet.get_xet_session", lambda: session)
+    monkeypatch.setattr("huggingface_hub._commit_api.is_xet_available", lambda: True)
+    with pytest.raises(VcbError, match=r"CAS service error.* resumes"):
+        publish(flags, REPO)
+    assert Catalog(data=[publish(flags, REPO)]).rows(FLAGS) == Catalog().rows(FLAGS)
+    assert sent[1:] == sorted(path.name for path in (flags / "data/flag").iterdir())
+    assert not [request for request in hub.requests if request.method == "PUT"]
 
 
 def test_a_registered_address_becomes_the_default_source(hub, world, tmp_path, monkeypatch):

@@ -1,12 +1,16 @@
 """Commands that make, publish and register datasets."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from vlm_conflict_bench.cli.options import Entities, Limit, Plugins
+
+if TYPE_CHECKING:
+    from vlm_conflict_bench.builders.register import Official
 
 commands = typer.Typer()
 
@@ -28,6 +32,8 @@ _Sparql = Annotated[
         metavar="URL", envvar="VCB_SPARQL", help="The SPARQL endpoint that finds entities beyond the lists."
     ),
 ]
+_Tag = Annotated[str | None, Option(metavar="NAME", help="The version; by default from the fingerprints.")]
+_Replace = Annotated[bool, Option("--replace", help="Overwrite what the repository holds from elsewhere.")]
 
 
 @commands.command()
@@ -87,13 +93,9 @@ def build(
 def publish(
     folder: Annotated[Path, Argument(metavar="DIR", help="What `vcb build` wrote.", show_default=False)],
     repo: Annotated[str, Option(metavar="OWNER/NAME", help="A dataset repository on the Hub.")],
-    tag: Annotated[
-        str | None, Option(metavar="NAME", help="The version; by default from the fingerprints.")
-    ] = None,
+    tag: _Tag = None,
     private: Annotated[bool, Option("--private", help="Make the repository private.")] = False,
-    replace: Annotated[
-        bool, Option("--replace", help="Overwrite what the repository holds from elsewhere.")
-    ] = False,
+    replace: _Replace = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Validate and list the files, without the network.")
     ] = False,
@@ -114,10 +116,53 @@ def register(
     plugin: Plugins = None,
 ) -> None:
     """For maintainers: enter a dataset in the register of official versions."""
-    from vlm_conflict_bench.builders.register import FILE, folder
     from vlm_conflict_bench.builders.registering import enrol
 
-    for entry in enrol(source):
+    _print_entries(enrol(source))
+
+
+@commands.command()
+def release(
+    owner: Annotated[str, Option(metavar="NAME", help="Your user or organisation on the Hub.")],
+    names: Annotated[
+        list[str] | None, Argument(metavar="[DATASET]...", help="By default all.", show_default=False)
+    ] = None,
+    contact: _Contact = None,
+    famous: _Famous = False,
+    full: Annotated[
+        bool, Option("--full", help="Harvest the paper's sizes, even if another harvest is registered.")
+    ] = False,
+    top: _Top = None,
+    sparql: _Sparql = None,
+    out: Annotated[Path, Option(metavar="DIR", help="Where the datasets are built.")] = Path("release"),
+    tag: _Tag = None,
+    replace: _Replace = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check the names and cards and show the plan, without the network.")
+    ] = False,
+) -> None:
+    """For maintainers: build, publish, read back and register the datasets. The same command resumes."""
+    from vlm_conflict_bench.builders._releasing import HarvestChoice, release
+    from vlm_conflict_bench.progress import say
+
+    harvest = HarvestChoice(contact, famous, full, top, sparql)
+    try:
+        entries = release(
+            owner, names or (), out=out, harvest=harvest, tag=tag, replace=replace, dry_run=dry_run
+        )
+    except KeyboardInterrupt:
+        say("Interrupted: the same command goes on from what was harvested, built and uploaded.")
+        raise typer.Exit(130) from None
+    if dry_run:
+        print("The names and the cards are valid. Nothing was built, uploaded or registered.")
+    else:
+        _print_entries(entries)
+
+
+def _print_entries(entries: "Sequence[Official]") -> None:
+    from vlm_conflict_bench.builders.register import FILE, folder
+
+    for entry in entries:
         at = f", at {entry.address}" if entry.address else ""
         version = f"version {entry.version}, {entry.items:,} items"
         print(f"{entry.task}: {version}, fingerprint {entry.fingerprint[:16]}{at}")

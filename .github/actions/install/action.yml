@@ -3,7 +3,7 @@ description: Installs vlm-conflict-bench without the libraries that only running
 runs:
   using: composite
   steps:
-    - uses: actions/setup-python@v5
+    - uses: actions/setup-python@v6
       with:
         python-version: "3.11"
     - shell: bash

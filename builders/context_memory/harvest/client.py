@@ -103,7 +103,7 @@ class Client:
             )
         if sparql and not re.fullmatch(r"https?://[!-~]+", sparql):
             raise VcbError(f"--sparql takes the web address of a SPARQL endpoint, not {sparql!r}.")
-        self.mirror = os.environ.get("VCB_WIKIMEDIA", "").rstrip("/")
+        self.mirror = mirror()
         self.requests_sent = 0
         self._addresses = (
             {name: f"{self.mirror}/{name}" for name in SERVICES} if self.mirror else {**SERVICES}
@@ -350,6 +350,11 @@ class Client:
                 pace.hold(clock() + min(_FIRST_PAUSE * 2 ** (failures - 1), _LONGEST_PAUSE))
                 seconds = pace.free_at - clock()
                 say(f"{_name(service)} failed or is busy ({cause}): trying again in {seconds:,.0f} s.")
+
+
+def mirror() -> str:
+    """The address that `VCB_WIKIMEDIA` gives, or nothing."""
+    return os.environ.get("VCB_WIKIMEDIA", "").rstrip("/")
 
 
 def _name(service: str) -> str:

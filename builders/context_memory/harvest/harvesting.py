@@ -10,10 +10,10 @@ from pathlib import Path
 import jsonlines
 import pooch
 
-from vlm_conflict_bench.builders.context_memory.harvest import Dropped
+from vlm_conflict_bench.builders.context_memory.harvest import PAPER_SIZES, Dropped
 from vlm_conflict_bench.builders.context_memory.harvest._famous import listed_items, titles
 from vlm_conflict_bench.builders.context_memory.harvest._timing import PICTURES_EACH, time_for, with_progress
-from vlm_conflict_bench.builders.context_memory.harvest.client import PER_REQUEST, Client
+from vlm_conflict_bench.builders.context_memory.harvest.client import PER_REQUEST, Client, mirror
 from vlm_conflict_bench.builders.context_memory.harvest.commons import Commons, Info, described, terms
 from vlm_conflict_bench.builders.context_memory.harvest.discovery import Discovery
 from vlm_conflict_bench.builders.context_memory.harvest.items import Wikidata
@@ -30,20 +30,20 @@ from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.progress import Bars, say
 
 
-def forecast(sizes: Mapping[str, int | None], contact: str | None, sparql: str | None, fresh: bool) -> str:
-    """How long harvests of these sizes will take, given what is here. None is the whole of a domain's list.
+def harvest_size(domain: str, top: int | None, famous: bool) -> int | None:
+    """How many entities a harvest is to find. None is the whole of the domain's list."""
+    return top or (None if famous else PAPER_SIZES[domain])
 
-    Raises:
-        VcbError: The contact or the endpoint will not do.
-    """
+
+def forecast(sizes: Mapping[str, int | None], fresh: bool = False) -> str:
+    """How long harvests of these sizes will take, given what earlier ones have fetched."""
     pictures = 0
-    with closing(Client(contact, sparql)) as client:
-        for domain, size in sizes.items():
-            here = 0
-            if _answers(domain).is_file() and not fresh:
-                with closing(ReplyCache(_answers(domain), client.mirror)) as memo:
-                    here = memo.count("picture")
-            pictures += max(0, round((size or len(titles(domain))) * PICTURES_EACH[domain]) - here)
+    for domain, size in sizes.items():
+        here = 0
+        if _answers(domain).is_file() and not fresh:
+            with closing(ReplyCache(_answers(domain), mirror())) as memo:
+                here = memo.count("picture")
+        pictures += max(0, round((size or len(titles(domain))) * PICTURES_EACH[domain]) - here)
     return f"The harvest has {time_for(pictures)}"
 
 
