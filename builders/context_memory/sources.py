@@ -47,7 +47,8 @@ def how_to_get(tasks: Sequence[str]) -> str:
     """A note on tasks that have no entities yet."""
     return (
         f"No entities for {', '.join(tasks)}: harvest them with `vcb build context-memory --out DIR "
-        "--contact EMAIL` (add `--top 50` for a small set), or give a table with --entities TABLE."
+        "--contact EMAIL --famous` (an hour or two; add `--top 50` for a small set), "
+        "or give a table with --entities TABLE."
     )
 
 

@@ -82,6 +82,9 @@ def test_pictures_slow_down_to_a_limit_and_all_arrive(world):
     world.limits["thumb"] = Limit(5, 10, 600)
     assert list(world.harvest("building", top=60)[0]) == ids
     assert world.refusals["thumb"] == 3
+    for _ in range(10):
+        world.artwork()
+    assert (len(world.harvest("artwork", top=10)[0]), world.refusals["thumb"]) == (10, 3)
 
 
 def test_the_lag_of_the_query_service_does_not_hold_up_reading(world):
@@ -218,10 +221,14 @@ def test_a_query_that_hangs_is_split(world, monkeypatch):
 
 def test_queries_go_to_the_endpoint_that_is_set(world):
     id_, other = world.building(), Wikimedia()
+    world.limits["sparql"] = Limit(0, 1, 20_000)
+    with pytest.raises(VcbError, match="asks for a pause"):
+        world.harvest("building")
     other._store = world._store
     with other.served() as address:
         assert list(world.harvest("building", top=1, sparql=f"{address}/sparql")[0]) == [id_]
-    assert (len(other.requests), world.asked("sparql")) == (2, [])
+    assert (len(other.requests), len(world.asked("sparql"))) == (2, 1)
+    assert world.now < 60
 
 
 def test_a_wrong_endpoint_or_no_network_is_given_up_within_minutes(world, monkeypatch):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vlm_conflict_bench.builders.context_memory.harvest import Dropped, Failure
+from vlm_conflict_bench.builders.context_memory.harvest._isolation import in_halves, isolate
 from vlm_conflict_bench.builders.context_memory.harvest.client import Client
 from vlm_conflict_bench.builders.context_memory.harvest.memo import ReplyCache
 from vlm_conflict_bench.builders.photos import photo
@@ -88,7 +89,7 @@ class Commons:
                     found.setdefault(title.removeprefix("File:"), page["imageinfo"][0])
             return found
 
-        return self._client.in_halves("commons", ask, files, "Example.jpg", _UNSCALABLE)
+        return in_halves(self._client, "commons", ask, files, "Example.jpg", _UNSCALABLE)
 
     def _noted(self, answers: Mapping[str, Info | Failure | None]) -> dict[str, Info | None]:
         """Keeps the thumbnails' addresses as controls. A failure takes the form that Commons gives one."""
@@ -140,7 +141,7 @@ class Commons:
             partial(self._draft, u) for u in (alike if len(alike) >= _CONTROLS else others)[:_CONTROLS]
         ]
         reason = "the picture server keeps failing on the picture"
-        draft = self._client.isolate("pictures", partial(self._draft, url), controls, reason)
+        draft = isolate(self._client, "pictures", partial(self._draft, url), controls, reason)
         if isinstance(draft, Failure):
             return draft
         data = draft.read_bytes()
@@ -154,6 +155,7 @@ class Commons:
         draft.write_bytes(self._client.download(url))
         try:
             photo(draft).measure()
+            photo(draft).file()  # all that the build will do with it, hours from now
         except VcbError as error:
             raise Dropped("the picture is damaged or too large") from error
         if url in self._thumbnails:

@@ -12,7 +12,9 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from vlm_conflict_bench.builders.context_memory.harvest import Failure
-from vlm_conflict_bench.builders.context_memory.harvest.client import Client, QueryTimeout
+from vlm_conflict_bench.builders.context_memory.harvest._faults import QueryTimeout
+from vlm_conflict_bench.builders.context_memory.harvest._isolation import in_halves
+from vlm_conflict_bench.builders.context_memory.harvest.client import Client
 from vlm_conflict_bench.builders.context_memory.harvest.memo import ReplyCache
 
 PAGE = 5000
@@ -89,7 +91,7 @@ class Discovery:
 
         None if they are too many to list: its query times out while another item's is answered.
         """
-        fetch = partial(self._client.in_halves, "sparql", self._namesakes, control="Q42", reason="a timeout")
+        fetch = partial(in_halves, self._client, "sparql", self._namesakes, control="Q42", reason="a timeout")
         found = self._memo.many(f"namesakes/{self._domain}", ids, fetch)
         return {q: None if isinstance(others, Failure) else others for q, others in found.items()}
 
