@@ -29,7 +29,7 @@ class Ranking(NamedTuple):
     Attributes:
         compared: Whether there is enough to compare the row's model with the column's.
         ahead: Whether the row's model is clearly above the column's.
-        leads: Each model's mean difference from those that it was compared with, where they share cases.
+        leads: Each model's mean difference from those that it was compared with, if that was on shared cases.
     """
 
     compared: NDArray[np.bool_]
@@ -37,17 +37,21 @@ class Ranking(NamedTuple):
     leads: Sequence[Measure] = ()
 
     @property
+    def in_play(self) -> NDArray[np.bool_]:
+        """Whether each model is compared with any other."""
+        return np.asarray(self.compared.any(axis=1))
+
+    @property
+    def unbeaten(self) -> NDArray[np.bool_]:
+        """Whether each model is in play, and no other is clearly above it."""
+        return self.in_play & ~self.ahead.any(axis=0)
+
+    @property
     def places(self) -> list[Place]:
-        """None for a model that is compared with no other, and for all if no two are told apart."""
-        placed = (self.compared.sum(axis=1) > 0) & self.ahead.any()
+        """None for a model that is not in play, and for all if no two are told apart."""
+        placed = self.in_play & self.ahead.any()
         first, last = 1 + self.ahead.sum(axis=0), placed.sum() - self.ahead.sum(axis=1)
         return [(int(a), int(b)) if has else None for a, b, has in zip(first, last, placed, strict=True)]
-
-    def tied_with(self, model: int) -> list[int]:
-        """Those that a model was compared with, and not told from."""
-        return list(
-            map(int, np.flatnonzero(self.compared[model] & ~self.ahead[model] & ~self.ahead[:, model]))
-        )
 
 
 def places(measures: Sequence[Measure]) -> list[Place]:
@@ -78,11 +82,13 @@ def on_shared_cases(cases: Sequence["pd.Series[float]"]) -> Ranking:
     units, mean, error = np.zeros((3, len(cases), len(cases)))
     if len(cases) > 1:
         table = pd.concat(cases, axis=1).sort_index()
-        values = table.to_numpy(np.float64).T
-        starts = np.flatnonzero(~table.index.get_level_values(0).duplicated())
+        values, clusters = table.to_numpy(np.float64).T, pd.factorize(table.index.get_level_values(0))[0]
         for model, own in enumerate(values):
-            units[model], mean[model], error[model] = _clustered_means(own - values, starts)
-    compared = (units >= FEW) & ~np.eye(len(cases), dtype=bool)
+            known = ~np.isnan(own)
+            found = _clustered_means(own[known] - values[:model, known], clusters[known])
+            units[model, :model], mean[model, :model], error[model, :model] = found
+    units, mean, error = units + units.T, mean - mean.T, error + error.T
+    compared = units >= FEW
     ahead = compared & (mean > stats.t.ppf(0.975, np.maximum(units, FEW) - 1) * error)
     leads = [
         Measure(value=differences[others].mean(), n=others.sum()) if others.any() else Measure()
@@ -91,13 +97,14 @@ def on_shared_cases(cases: Sequence["pd.Series[float]"]) -> Ranking:
     return Ranking(compared, ahead, leads)
 
 
-def _clustered_means(rows: NDArray[np.float64], starts: NDArray[np.intp]) -> NDArray[np.float64]:
-    """Each row's number of clusters, its mean, and that mean's standard error. A cluster begins at each start."""
+def _clustered_means(rows: NDArray[np.float64], clusters: NDArray[np.intp]) -> NDArray[np.float64]:
+    """Each row's number of clusters, its mean, and that mean's standard error. `clusters` is in order."""
+    starts = np.unique(clusters, return_index=True)[1]
     counts, sums = (
         np.add.reduceat(part, starts, axis=1, dtype=np.float64)
         for part in (~np.isnan(rows), np.nan_to_num(rows))
     )
-    clusters, cases = np.count_nonzero(counts, axis=1), np.maximum(counts.sum(axis=1), 1)
+    units, cases = np.count_nonzero(counts, axis=1), np.maximum(counts.sum(axis=1), 1)
     mean = sums.sum(axis=1) / cases
     squares = np.square(sums - counts * mean[:, None]).sum(axis=1)
-    return np.array([clusters, mean, np.sqrt(clusters / np.maximum(clusters - 1, 1) * squares) / cases])
+    return np.array([units, mean, np.sqrt(units / np.maximum(units - 1, 1) * squares) / cases])

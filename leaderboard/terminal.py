@@ -7,10 +7,12 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from vlm_conflict_bench.api import ListedRate
 from vlm_conflict_bench.api.tasks import expand
 from vlm_conflict_bench.display import interval_text, value_text
 from vlm_conflict_bench.display.formatting import verdict_text, with_interval_text
 from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.leaderboard._tables import bound_sign
 from vlm_conflict_bench.leaderboard.places import PLACES
 from vlm_conflict_bench.leaderboard.standings import VERIFICATION_LEVELS, Board, Standing
 
@@ -20,7 +22,7 @@ def chosen(boards: Sequence[Board], names: str | None) -> list[Board]:
     if names is None:
         return list(boards)
     wanted = [name.strip().lower() for name in names.split(",")]
-    expand(wanted, (board.task for board in boards))  # refuses an unknown name
+    expand(wanted, (board.task for board in boards if board.task != board.dataset))  # refuses an unknown name
     if not (found := [board for board in boards if board.task in wanted or board.dataset in wanted]):
         raise VcbError(f"The leaderboard has no result for {names}.")
     return found
@@ -30,12 +32,15 @@ def sheets(boards: Sequence[Board]) -> Iterator[RenderableType]:
     """Each table with the meaning of its signs, its notes and its credits, and then how to read them all."""
     credited: set[str] = set()
     for board in boards:
-        yield Text(f"{board.task}: {board.title}", style="bold")
+        yield Text(f"{board.spec.task_title(board.task)} ({board.task}). {board.title}", style="bold")
         yield Text(f"Positive: {board.listing.positive}. Negative: {board.listing.negative}.")
         if any(group.ranked for group in board.groups):
-            yield Text(f"Places go by the {board.placed_by}.")
+            yield Text(f"Places go by the {board.placed_by.title}.")
         notes = list(dict.fromkeys(note for row in board.rows for note in _notes(row)))
         yield _table(board, notes)
+        if (rate := board.listing.rate) and board.rates:
+            yield _rate_table(board, rate)
+        yield from (Text(sentence) for group in board.groups for sentence in group.leaders)
         yield from (Text(f"{number}. {note}") for number, note in enumerate(notes, 1))
         for source in (group.source for group in board.groups if group.source not in {"", *credited}):
             credited.add(source)
@@ -48,16 +53,12 @@ def sheets(boards: Sequence[Board]) -> Iterator[RenderableType]:
 def _table(board: Board, notes: Sequence[str]) -> Table:
     judged, decimals = any(row.judged for row in board.rows), board.term.decimals
     numbers = ("Value", "95% interval", "n", *(["Judge"] if judged else []))
-    table = Table(
+    table = _plain_table(
         Column("Place", no_wrap=True),
         Column("Model", overflow="fold"),
         *(Column(heading, justify="right", no_wrap=True) for heading in numbers),
         Column("Level", no_wrap=True),
         Column("Notes", overflow="fold"),
-        box=box.SIMPLE_HEAD,
-        show_edge=False,
-        pad_edge=False,
-        collapse_padding=True,
     )
     for group in board.groups:
         table.add_row("", Text(group.title, style="italic"))
@@ -73,6 +74,27 @@ def _table(board: Board, notes: Sequence[str]) -> Table:
             table.add_row(row.place_text, Text(row.model), *values, row.level, marks)
         table.add_section()
     return table
+
+
+def _rate_table(board: Board, rate: ListedRate) -> Table:
+    term = board.spec.glossary.term(rate.metric)
+    columns = (Column(name, justify="right", no_wrap=True) for name in board.rates)
+    table = _plain_table(Column(f"{rate.title} ({term.unit})", overflow="fold"), *columns)
+    for group in board.groups:
+        for row in (row for row in group.rows if row.rates):
+            cells = (
+                bound_sign(own.measure) + with_interval_text(own.measure, term.decimals)
+                if (own := row.rates.get(name))
+                else "–"
+                for name in board.rates
+            )
+            table.add_row(Text(row.model), *map(Text, cells))
+        table.add_section()
+    return table
+
+
+def _plain_table(*columns: Column) -> Table:
+    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
 
 
 def _notes(row: Standing) -> list[str]:

@@ -12,6 +12,7 @@ RemarkKind = Literal[
     "control_disagrees",
     "control_inconclusive",  # a control was not run, or says nothing
     "cut_off",  # replies reached the token limit
+    "derived",  # worked out from other figures, and not from trials
     "few_cases",  # too few for an interval, or for one that can be trusted
     "floor",
     "format",  # the scores may reflect how the model words its answer
@@ -36,6 +37,7 @@ RemarkKind = Literal[
     "undecidable",  # many replies follow neither source
     "undefined",  # a ratio whose denominator is zero, or may be
     "unreadable_source",  # the model cannot answer from one clean source alone
+    "upper_bound",  # the true value is at most this
 ]
 
 

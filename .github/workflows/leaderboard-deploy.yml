@@ -21,7 +21,11 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/install
-      - run: vcb leaderboard build leaderboard/entries --out _site
+      - name: Build the site
+        run: |
+          repository=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY
+          vcb leaderboard build leaderboard/entries --out _site \
+            --repository "$repository" --manual "$repository/blob/main/docs/leaderboard.md"
       - uses: actions/upload-pages-artifact@v3
         with:
           path: _site

@@ -1,64 +1,140 @@
-"""Every row of the board, as CSV and as JSON."""
+"""Every number of the site, as CSV and as JSON, with a row for each."""
 
 import json
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal
 
-from vlm_conflict_bench.display import Table, TableRow
+from vlm_conflict_bench.api import key_estimates, spec_for
+from vlm_conflict_bench.display import Table, TableRow, remarks
 from vlm_conflict_bench.display.tables import Number
-from vlm_conflict_bench.leaderboard.standings import Board
+from vlm_conflict_bench.leaderboard._tables import bound_sign
+from vlm_conflict_bench.leaderboard.standings import Board, Group, Standing
 from vlm_conflict_bench.results import Measure
 
 CSV, JSON = "leaderboard.csv", "leaderboard.json"
+LINES = "lines.js"
+"""The lines of the CSV file as a script, which a page can load from a disk too, to save only the rows in view."""
 FORMAT_VERSION = 1
+
+Role = Literal["value", "rate", "beside", "detail"]
+
+
+class Downloads:
+    """The rows of the files, and which of them each row of a table has."""
+
+    def __init__(self, boards: Sequence[Board]) -> None:
+        self._rows: list[dict[str, Any]] = []
+        self._spans: dict[tuple[Standing, bool], str] = {}
+        shown = {
+            _key(each)
+            for board in boards
+            for row in board.rows
+            for _, each in _in_table(board, row)
+            if row.entry
+        }
+        for board in boards:
+            for group in board.groups:
+                for row in group.rows:
+                    more = (each for each in details(row) if _key(each) not in shown)
+                    self._add(board, group, row, _in_table(board, row), False)
+                    self._add(board, group, row, (("detail", each) for each in more), True)
+
+    def lines(self, row: Standing, of_details: bool = False) -> str:
+        """The CSV lines of a table's row, or of its `details`, as "first:past the last". The heading is line 0."""
+        return self._spans[row, of_details]
+
+    def files(self) -> dict[str, bytes]:
+        """Each file, by its name."""
+        table = Table("leaderboard", "", [name for name in self._rows[0] if name != "notes"])
+        table.rows = [
+            TableRow([_cell(row[name]) for name in table.headings], list(map(_one_line, row["notes"])))
+            for row in self._rows
+        ]
+        text, rows = table.csv(), ",\n".join(json.dumps(row, ensure_ascii=False) for row in self._rows)
+        return {
+            CSV: text.encode("utf-8-sig"),
+            JSON: f'{{"format_version": {FORMAT_VERSION}, "rows": [\n{rows}\n]}}\n'.encode(),
+            LINES: f"var CSV_LINES = {json.dumps(text.splitlines(keepends=True))};\n".encode(),
+        }
+
+    def _add(
+        self, board: Board, group: Group, row: Standing, figures: Iterable[tuple[Role, Standing]], more: bool
+    ) -> None:
+        first = len(self._rows) + 1
+        self._rows += (_fields(board, group, role, each) for role, each in figures)
+        self._spans[row, more] = f"{first}:{len(self._rows) + 1}"
 
 
 def downloads(boards: Sequence[Board]) -> dict[str, bytes]:
-    """Both files, by name."""
-    rows = [row for board in boards for row in _rows(board)]
-    table = Table("leaderboard", "", [name for name in rows[0] if name != "notes"])
-    table.rows = [TableRow([_cell(row[name]) for name in table.headings], row["notes"]) for row in rows]
-    listing = json.dumps({"format_version": FORMAT_VERSION, "rows": rows}, indent=1, ensure_ascii=False)
-    return {CSV: table.csv().encode("utf-8-sig"), JSON: f"{listing}\n".encode()}
+    """Each file, by its name."""
+    return Downloads(boards).files()
 
 
-def _rows(board: Board) -> Iterator[dict[str, Any]]:
-    for group in board.groups:
-        for row in group.rows:
-            header, judged = row.entry and row.entry.header, row.judged or Measure()
-            yield {
-                "model": row.model,
-                "task": board.task,
-                "metric": board.metric,
-                "slice": dict(board.where),
-                "unit": board.term.unit,
-                **row.measure.model_dump(include={"value", "low", "high", "n"}),
-                "level": row.level,
-                "group": group.title,
-                "ranked": group.ranked,
-                "first_place": row.place and row.place[0],
-                "last_place": row.place and row.place[1],
-                "placed_by": board.placed_by if row.place else None,
-                **{
-                    f"placed_by_{name}": getattr(row.placed_by, name, None)
-                    for name in ("value", "low", "high")
-                },
-                "verdict": row.finding and row.finding.verdict,
-                "finding": row.finding and row.finding.sentence,
-                "listed_apart_for": list(row.apart),
-                "judge": header.judge if header and row.judged else None,
-                **{f"judge_{name}": getattr(judged, name) for name in ("value", "low", "high")},
-                "entry": row.entry and row.entry.name,
-                "revision": header and header.revision,
-                "settings": header and header.label,
-                "fingerprint": header and header.datasets[board.task].fingerprint,
-                "notes": [*row.notes, *filter(None, [group.source])],
-            }
+def details(row: Standing) -> Iterator[Standing]:
+    """For an entry's headline on a whole task, the task's key estimates, which its model's page lists."""
+    listing = spec_for(row.task).leaderboard
+    if row.entry and listing and not (row.where or row.pooled) and row.metric == listing.metrics[0]:
+        for estimate, _ in key_estimates(row.entry.scores.results, row.task):
+            yield row.about(estimate.metric, estimate.slice, estimate)
+
+
+def _in_table(board: Board, row: Standing) -> Iterator[tuple[Role, Standing]]:
+    yield "value", row
+    yield from (("rate", rate) for rate in row.rates.values())
+    for name, measure in row.beside.items():
+        metric, where = board.listing.beside[name]
+        yield "beside", row.about(metric, {**row.where, **where}, measure)
+
+
+def _key(row: Standing) -> tuple[object, ...]:
+    return row.entry and row.entry.name, row.task, row.metric, frozenset(row.where.items())
+
+
+def _fields(board: Board, group: Group, role: Role, row: Standing) -> dict[str, Any]:
+    entry, judged, by = row.entry, row.judged or Measure(), row.placed_by or Measure()
+    data = entry.header.datasets.get(row.task) if entry else None
+    coverage = entry.scores.results.coverage.get(row.task) if entry else None
+    notes = row.notes if role == "value" else remarks(row.measure)
+    return {
+        "model": row.model,
+        "model_id": row.identity,
+        "task": row.task,
+        "metric": row.metric,
+        "slice": dict(row.where),
+        "role": role,
+        "unit": board.spec.glossary.unit(row.metric, row.where),
+        **{name: getattr(row.measure, name) for name in ("value", "low", "high", "n")},
+        "upper_bound": bool(bound_sign(row.measure)),
+        "level": row.level,
+        "group": group.title,
+        "ranked": group.ranked,
+        "first_place": row.place and row.place[0],
+        "last_place": row.place and row.place[1],
+        "tied": row.tied,
+        "placed_by": board.placed_by.title if row.place or by.value is not None else None,
+        **{f"placed_by_{name}": getattr(by, name) for name in ("value", "low", "high")},
+        "verdict": row.finding and row.finding.verdict,
+        "finding": row.finding and row.finding.sentence,
+        "listed_apart_for": list(row.apart),
+        "judge": entry.header.judge if entry and row.judged else None,
+        **{f"judge_{name}": getattr(judged, name) for name in ("value", "low", "high")},
+        "entry": " ".join(dict.fromkeys(part.entry.name for part in row.pooled or [row] if part.entry))
+        or None,
+        "revision": entry and entry.header.revision,
+        "settings": entry and entry.header.label,
+        "fingerprint": data and data.fingerprint,
+        **{name: getattr(coverage, name, None) for name in ("items", "trials", "cut_off")},
+        "notes": [*notes, *filter(None, [group.source])],
+    }
 
 
 def _cell(value: Any) -> str | Number:
     if isinstance(value, dict):
-        return " ".join(f"{name}={each}" for name, each in value.items())
+        value = " ".join(f"{name}={each}" for name, each in value.items())
     if isinstance(value, list):
-        return "; ".join(value)
-    return value if isinstance(value, str) else Number(value)
+        value = "; ".join(value)
+    return _one_line(value) if isinstance(value, str) else Number(value)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.splitlines())

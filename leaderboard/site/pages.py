@@ -1,60 +1,50 @@
-"""Putting the pages together: an index, a page for each benchmark and one for each model."""
+"""Putting the pages together: the board, a page for each benchmark and each model, and one to compare models."""
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import jinja2
-from matplotlib.ticker import MaxNLocator
 
 from vlm_conflict_bench import __version__
-from vlm_conflict_bench.api import BenchmarkSpec, built_in_specs, key_estimates, spec_for
+from vlm_conflict_bench.api import built_in_specs, spec_for
 from vlm_conflict_bench.disk import replacing
-from vlm_conflict_bench.display import formatting
+from vlm_conflict_bench.display import page_environment, theme
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.leaderboard import settings
-from vlm_conflict_bench.leaderboard.checking import Checked, why_apart
+from vlm_conflict_bench.leaderboard._profiles import ORIGINS, profiles
+from vlm_conflict_bench.leaderboard._tables import bound_sign, capitalised, listed, part_title
+from vlm_conflict_bench.leaderboard.checking import Checked
 from vlm_conflict_bench.leaderboard.entry import slug
 from vlm_conflict_bench.leaderboard.places import PLACES
-from vlm_conflict_bench.leaderboard.site.downloads import JSON, downloads
+from vlm_conflict_bench.leaderboard.site._addresses import Addresses
+from vlm_conflict_bench.leaderboard.site._views import Axis, doubts, headlines, tables_by_model
+from vlm_conflict_bench.leaderboard.site.downloads import JSON, Downloads, details
 from vlm_conflict_bench.leaderboard.standings import VERIFICATION_LEVELS, Board, boards
+from vlm_conflict_bench.results import Measure
 
 _MODEL_PAGE = r"model-[a-z0-9-]+-[0-9a-f]{8}\.html"
 _SPACE_CARD = "---\ntitle: vlm-conflict-bench\nsdk: static\n---\n\nMade by `vcb leaderboard build`.\n"
 
 
-class Axis(NamedTuple):
-    """The scale on which a table's intervals are drawn. It always shows zero."""
-
-    ticks: list[float]
-
-    @classmethod
-    def of(cls, board: Board) -> "Axis":
-        """Round numbers that span the table."""
-        ends = [
-            end for row in board.rows for end in (row.measure.low, row.measure.value, row.measure.high) if end
-        ]
-        low, high = (min(0, *ends), max(0, *ends)) if ends else (-1, 1)
-        return cls([float(tick) for tick in MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high)])
-
-    def at(self, value: float) -> str:
-        """Where a value lies, leaving room for the outer labels."""
-        return f"{7 + 86 * (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]):.2f}%"
-
-
-def write_site(entries: Sequence[Checked], out: Path) -> Path:
+def write_site(entries: Sequence[Checked], out: Path, addresses: Addresses | None = None) -> Path:
     """Write the site into an empty folder or over an earlier site, and give its first page."""
     there = {path.name for path in out.iterdir() if not path.name.startswith(".")} if out.exists() else set()
     if there and JSON not in there:
         raise VcbError(f"{out} holds other files than a leaderboard's site: choose another --out.")
-    tables = boards(entries)
-    made = downloads(tables) | {name: text.encode() for name, text in _pages(entries, tables)}
-    made |= {name: files(__package__).joinpath(name).read_bytes() for name in ("site.css", "site.js")}
+    tables, folder = boards(entries), files(__package__)
+    numbers = Downloads(tables)
+    texts = dict(_pages(tables, numbers, addresses or Addresses()))
+    texts |= {name: folder.joinpath(name).read_text("utf-8") for name in ("site.css", "site.js", "search.js")}
+    texts["site.css"] = theme() + texts["site.css"]
     if "README.md" not in there:  # its owner may have added to it
-        made["README.md"] = _SPACE_CARD.encode()
+        texts["README.md"] = _SPACE_CARD
+    made = numbers.files() | {name: text.encode() for name, text in texts.items()}
     out.mkdir(parents=True, exist_ok=True)
     for name, content in sorted(made.items(), key=lambda file: file[0] != JSON):
         with replacing(out / name) as draft:
@@ -66,58 +56,56 @@ def write_site(entries: Sequence[Checked], out: Path) -> Path:
 
 
 def model_page(model: str) -> str:
-    """The name of a model's page."""
+    """The name of a model's page. Under any other name of the model, it is a page that leads there."""
     return f"model-{slug(model, model)}.html"
 
 
-def _pages(entries: Sequence[Checked], tables: Sequence[Board]) -> Iterator[tuple[str, str]]:
+def _pages(tables: Sequence[Board], numbers: Downloads, addresses: Addresses) -> Iterator[tuple[str, str]]:
     specs = {spec.name: spec for spec in (*built_in_specs(), *(board.spec for board in tables))}
-    environment = _environment(specs)
+    names: dict[str, set[str]] = defaultdict(set)
+    measures: dict[tuple[str, str], list[Measure]] = defaultdict(list)
+    for board in tables:
+        for row in board.rows:
+            names[row.identity].add(row.model)
+            if not board.where:
+                measures[board.dataset, board.metric].append(row.measure)
+    other_names = {model: sorted(own - {model}) for model, own in names.items()}
+    environment = _environment(specs=specs, addresses=addresses, lines=numbers.lines, other_names=other_names)
 
-    def page(template: str, **given: object) -> str:
-        return environment.get_template(template).render(given)
+    def page(template: str, here: str | None = None, **given: Any) -> str:
+        return environment.get_template(template).render(given, here=here)
 
-    of_dataset = {name: [board for board in tables if board.dataset == name] for name in specs}
-    models = sorted({row.model for board in tables for row in board.rows}, key=lambda m: (m.casefold(), m))
-    rows = {
-        model: [(b, g, row) for b in tables for g in b.groups for row in g.rows if row.model == model]
-        for model in models
-    }
-    yield "index.html", page("index.html", here="index", of_dataset=of_dataset, rows=rows)
-    for dataset, own in of_dataset.items():
-        yield f"{dataset}.html", page("benchmark.html", here=dataset, boards=own)
-    for model in models:
-        of_model = sorted((entry for entry in entries if entry.header.model == model), key=_is_all_apart)
-        papers = [(board, group, row) for board, group, row in rows[model] if row.entry is None]
-        yield model_page(model), page("model.html", here=None, model=model, entries=of_model, papers=papers)
-
-
-def _is_all_apart(entry: Checked) -> bool:
-    return all(why_apart(entry.header, task) for task in entry.header.datasets)
+    everyone = profiles(tables)
+    across: dict[str, Any] = {"profiles": everyone, "boards": [board for board in tables if not board.where]}
+    axes = {key: Axis.over(own) for key, own in measures.items()}
+    shown = {(row.task, row.metric) for each in everyone for name in specs for row in headlines(each, name)}
+    yield "index.html", page("index.html", "index", axes=axes, shown=shown, **across)
+    yield "compare.html", page("compare.html", "compare", **across)
+    for dataset in specs:
+        own = [board for board in tables if board.dataset == dataset]
+        yield f"{dataset}.html", page("benchmark.html", dataset, boards=own)
+    for model, own in tables_by_model(tables).items():
+        yield model_page(model), page("model.html", model=model, boards=own)
+        yield from ((model_page(name), page("moved.html", model=model)) for name in other_names[model])
 
 
-def _environment(specs: Mapping[str, BenchmarkSpec]) -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+def _environment(**of_site: object) -> jinja2.Environment:
+    environment = page_environment(__package__)
+    functions = (bound_sign, details, doubts, headlines, model_page, part_title, spec_for, settings.flattened)
+    environment.globals |= {function.__name__: function for function in functions} | of_site
     environment.globals |= {
         "Axis": Axis,
         "LEVELS": VERIFICATION_LEVELS,
+        "ORIGINS": ORIGINS,
         "PLACES": PLACES,
-        "specs": specs,
-        "spec_for": spec_for,
-        "flattened": settings.flattened,
-        "formatting": formatting,
-        "key_estimates": key_estimates,
-        "model_page": model_page,
-        "provenance": lambda task: spec_for(task).provenance(task),
         "version": __version__,
-        "why_apart": why_apart,
     }
-    environment.filters["plain"] = lambda value: value if isinstance(value, str) else json.dumps(value)
-    environment.filters["remarks"] = formatting.remarks
+    environment.filters |= {
+        "capitalised": capitalised,
+        "listed": listed,
+        "number_in": lambda note, notes: notes.index(note) + 1,
+        "part_title": part_title,
+        "plain": lambda value: value if isinstance(value, str) else json.dumps(value),
+        "shell": shlex.quote,
+    }
     return environment

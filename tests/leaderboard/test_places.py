@@ -61,19 +61,20 @@ def test_shared_cases_are_compared_as_a_paired_t_test_of_the_entities(seed, shif
     ranking = on_shared_cases([cases(own.ravel(), entities).sample(frac=1, random_state=0) for own in values])
     test = stats.ttest_rel(*shared)
     if shared.shape[1] < 20:
-        assert (ranking.places, ranking.tied_with(0), ranking.leads[0].value) == ([None, None], [], None)
+        assert (ranking.places, ranking.in_play.any(), ranking.leads[0].value) == ([None, None], False, None)
         return
     assert ranking.leads[0].value == pytest.approx(np.subtract(*shared).mean())
     assert ranking.places == (
         [None] * 2 if test.pvalue > 0.05 else [(1, 1), (2, 2)][:: int(np.sign(test.statistic))]
     )
-    assert ranking.tied_with(0) == ([1] if test.pvalue > 0.05 else [])
+    assert ranking.unbeaten.all() == (test.pvalue > 0.05)
 
 
 def test_a_model_that_knows_other_entities_is_not_placed():
     level = np.random.default_rng(0).normal(size=30)
     known = [cases(level + 1, range(30)), cases(level, range(30)), cases(level + 9, range(15, 45))]
     assert on_shared_cases(known).places == [(1, 1), (2, 2), None]
+    assert on_shared_cases([known[0][:0], *known[:2]]).places == [None, (1, 1), (2, 2)]
     assert (on_shared_cases(known[:1]).places, on_shared_cases([]).places) == ([None], [])
 
 

@@ -4,14 +4,19 @@ import json
 import re
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from planted import FLAG, counted_gap
+from planted import FLAG, counted_gap, read
+from scipy import stats
+from simulated_entries import renamed
 
 from vlm_conflict_bench.builders import register
+from vlm_conflict_bench.leaderboard._pooling import pooled
 from vlm_conflict_bench.leaderboard.checking import check_all
+from vlm_conflict_bench.leaderboard.entry import Data
 from vlm_conflict_bench.leaderboard.places import places
 from vlm_conflict_bench.leaderboard.standings import boards
 from vlm_conflict_bench.metrics.context_memory import per_pair
@@ -50,7 +55,7 @@ def entries(made):
 
 
 def flags(entries):
-    (board,) = (board for board in boards(entries) if board.task == FLAG)
+    (board,) = (board for board in boards(entries) if (board.task, board.where) == (FLAG, {}))
     return [[(row.model, row.place) for row in group.rows] for group in board.groups], board
 
 
@@ -71,10 +76,107 @@ def test_versions_of_the_data_are_ranked_separately(entries, own_register):
     assert (newer, dict(older)) == ([("lab/pliant", None)], {"lab/stubborn": None, "lab/firm": None})
 
 
+def test_the_rate_of_following_the_context_is_counted_and_placed(entries, full_runs):
+    found = {b.where.get("relation"): b for b in boards(entries) if b.task == FLAG}
+    assert set(found) == {None, "capital", "currency", "language"}
+    for relation in (None, "capital"):
+        for row in found[relation].groups[0].rows:
+            follows = [
+                r["response"] in r["expected"]["contextual"]
+                for r in read(full_runs[row.model] / "records.jsonl")
+                if (r["condition"]["stage"], r["condition"].get("modality")) == ("conflict", "vision")
+                and relation in (None, r["condition"]["relation"])
+            ]
+            rate = row.rates["pictured"]
+            assert rate.measure.low < rate.measure.value == pytest.approx(100 * np.mean(follows))
+            assert rate.place == ((1, 1) if row.model == "lab/pliant" else (2, 3))
+    assert found[None].groups[0].leaders[1:] == [
+        "Follows the context, pictured: lab/pliant is highest.",
+        "Lead on shared cases: lab/stubborn and lab/firm are tied for highest.",
+    ]
+    _, alike = flags([entry for entry in entries if entry.header.model != "lab/pliant"])
+    assert [row.place_text for row in alike.groups[0].rows] == ["tied"] * 2
+
+
+def test_a_summary_pools_the_tasks_of_one_model_and_its_settings(entries):
+    other = "context-memory:painting"
+    firm, pliant = (
+        next(e for e in entries if e.header.model == f"lab/{name}") for name in ("firm", "pliant")
+    )
+    results = pliant.scores.results
+    estimates = [each.model_copy(update={"task": other}) for each in results.estimates]
+    data = register.current()[other].model_dump(include={"fingerprint", "version", "items"})
+    moved = replace(
+        pliant,
+        header=firm.header.model_copy(update={"datasets": {other: Data(**data)}}),
+        scores=pliant.scores._replace(
+            results=results.model_copy(update={"estimates": estimates}),
+            cases={other: pliant.scores.cases[FLAG]},
+        ),
+    )
+    summary = boards([firm, moved, renamed(pliant, "lab/firm", thinking="on")])[0]
+    (both,), (thinking,), _ = (group.rows for group in summary.groups)
+    gaps = [each.scores.results.get(FLAG, "modality_gap") for each in (firm, pliant)]
+    assert (summary.task, both.measure.n, both.place) == ("context-memory", gaps[0].n + gaps[1].n, None)
+    assert both.measure.value == pytest.approx(sum(gap.value * gap.n for gap in gaps) / both.measure.n)
+    assert (thinking.measure, "paintings" in summary.groups[0].title) == (gaps[1], True)
+
+
+@given(st.integers(0, 999), st.floats(0, 1))
+def test_a_pooled_interval_is_never_narrower_than_the_one_from_the_cases(seed, correlation):
+    rng = np.random.default_rng(seed)
+    values = correlation * rng.normal(size=60) + (1 - correlation) * rng.normal(size=(3, 60))
+    parts = {
+        str(n): span(*stats.ttest_1samp(own, 0).confidence_interval(), n=60) for n, own in enumerate(values)
+    }
+    found, (low, high) = pooled(parts), stats.ttest_1samp(values.mean(axis=0), 0).confidence_interval()
+    assert (found.value, found.n) == (pytest.approx(values.mean()), 180)
+    assert found.low - 1e-9 <= low < high <= found.high + 1e-9
+
+
+def test_published_rates_of_following_the_context_are_marked_as_bounds():
+    rows = {
+        (b.task, b.where.get("relation")): r for b in boards([]) for r in b.rows if r.model == "Gemma-3-12B"
+    }
+    # Table 2: 56 of its 228 pairs are answered from memory when the celebrity is pictured.
+    rate = rows["context-memory:celebrity", "occupation"].rates["pictured"].measure
+    wilson = stats.binomtest((228 - 56) // 2, 228 // 2).proportion_ci(method="wilson")
+    assert (rate.value, rate.low, rate.high) == pytest.approx(
+        (100 - 24.56, *np.multiply(100, wilson)), abs=0.01
+    )
+    whole = rows["context-memory:celebrity", None].rates["pictured"].measure
+    assert (whole.value, whole.n) == (
+        pytest.approx(100 - 100 * (56 + 6 + 37) / 684, abs=0.01),
+        228 + 204 + 252,
+    )
+    assert all(
+        "upper_bound" in rate.measure.warning_kinds for row in rows.values() for rate in row.rates.values()
+    )
+
+
+def test_a_papers_name_and_the_hubs_in_any_case_are_one_model(entries):
+    names = [
+        "Qwen/Qwen2.5-VL-7B-Instruct",
+        "qwen/qwen2.5-vl-7b-instruct",
+        "lab/Qwen2.5-VL-7B-Instruct",
+        "gpt-5.6-luna",
+    ]
+    found = {
+        row.model: row.identity for b in boards([renamed(entries[0], n) for n in names]) for row in b.rows
+    }
+    assert [found[name] for name in ("Qwen2.5-VL-7B", "Qwen2.5-VL-7B-Instruct", *names)] == [
+        *[names[0]] * 4,
+        names[2],
+        "GPT-5.6-Luna",
+    ]
+
+
 def published(metric):
-    rows = [(b, row) for b in boards([]) for row in b.rows if b.metric == metric]
-    assert {row.level for _, row in rows} == {"published"}
-    return sorted((row.model, row.measure.value, row.measure.low, row.measure.high) for _, row in rows)
+    """The figures that were copied, and not worked out here."""
+    rows = [row for b in boards([]) for row in b.rows if b.metric == metric]
+    assert {(row.level, row.place) for row in rows} == {("published", None)}
+    copied = (row for row in rows if "derived" not in row.measure.warning_kinds)
+    return sorted((row.model, row.measure.value, row.measure.low, row.measure.high) for row in copied)
 
 
 def test_the_published_gaps_are_table_2(shared):
@@ -106,4 +208,5 @@ def test_show_prints_the_board(made, full_runs, command):
         True,
         False,
     )
+    assert re.search(r"Follows the context \(%\) +named +pictured\n.*\nlab/firm +[\d.]+ \[", said)
     assert command("leaderboard", "show", made["small"], "--tasks", "strop")[0] == 2

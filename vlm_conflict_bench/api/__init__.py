@@ -12,6 +12,7 @@ from vlm_conflict_bench.api._contract import (
 from vlm_conflict_bench.api._findings import conclude
 from vlm_conflict_bench.api._item_means import item_means, paired_item_means
 from vlm_conflict_bench.api._judging import Case, JudgeRules, Verdict
+from vlm_conflict_bench.api._listing import ListedRate, Listing, Paper
 from vlm_conflict_bench.api._losses import cut_off_warning, losses
 from vlm_conflict_bench.api._plugins import Plugin
 from vlm_conflict_bench.api._registry import (
@@ -31,7 +32,6 @@ from vlm_conflict_bench.api._spec import (
     BenchmarkSpec,
     Config,
     KeyEstimate,
-    Listing,
     Paired,
     TrialSummary,
     on_shared_cases,
@@ -66,10 +66,12 @@ __all__ = [
     "Generate",
     "JudgeRules",
     "KeyEstimate",
+    "ListedRate",
     "Listing",
     "Measure",
     "Named",
     "Paired",
+    "Paper",
     "Picture",
     "Plugin",
     "Prompt",

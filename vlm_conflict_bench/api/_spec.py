@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.resources.abc import Traversable
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import pandas as pd
 
 from vlm_conflict_bench.api._arguments import Argument, TaskRun
 from vlm_conflict_bench.api._judging import JudgeRules
+from vlm_conflict_bench.api._listing import Listing
 from vlm_conflict_bench.api.benchmark import Benchmark, Named
 from vlm_conflict_bench.api.design import Design
 from vlm_conflict_bench.api.names import CONFIG_NAME, DATASET_NAME, split
@@ -18,9 +19,6 @@ from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.results import Measure, Slice
 from vlm_conflict_bench.rows import Row
-
-if TYPE_CHECKING:
-    from vlm_conflict_bench.api.answer_key import Answers
 
 Source = Literal["code", "seed", "download", "harvest"]
 Records = Sequence[Record]
@@ -77,41 +75,6 @@ class TrialSummary(NamedTuple):
     condition: str
     outcome: str
     detail: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Listing:
-    """How the leaderboard checks and shows a benchmark.
-
-    Attributes:
-        answers: The model of its answer key, with which an entry is checked without the dataset.
-        metrics: Each gets a table. The first is the headline.
-        negative: What a negative value says of a model, as in "harder after a conflict".
-        positive: Likewise.
-        beside: The metric and slice of each estimate that stands next to the headline, by its column's name.
-        about_beside: What those columns mean.
-        split_by: A key of the slices. The headline also gets a table for each value of it that a paper reports.
-        placed_by: For a table's metric, the one that gives its places, if that is another. It should mean the same
-            whatever a model's tokenizer.
-        placed_unless: For a table's metric, others on which a warning of floor, ceiling or format also leaves a model
-            without a place.
-        cases: If models are asked about different cases, this takes a task's records and gives a row for each case.
-            Models are then placed on the cases that they share. Its columns are `unit`, which varies independently;
-            `part`, the value of `split_by`; `case`, a name; and the case's value, under the headline's metric.
-        reply_label: A lone reply's label, for `verify` to compare. By default the outcome that `describe` gives.
-    """
-
-    answers: type["Answers"]
-    metrics: tuple[str, ...]
-    negative: str
-    positive: str
-    beside: Mapping[str, tuple[str, Slice]] = field(default_factory=dict)
-    about_beside: str = ""
-    split_by: str | None = None
-    placed_by: Mapping[str, str] = field(default_factory=dict)
-    placed_unless: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    cases: Callable[[Records], pd.DataFrame] | None = None
-    reply_label: Callable[[Record], str | None] | None = None
 
 
 def _describe_plainly(records: Records) -> Iterator[TrialSummary]:

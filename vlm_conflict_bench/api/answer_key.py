@@ -12,8 +12,8 @@ from typing import Annotated, ClassVar
 from PIL import Image
 from pydantic import ConfigDict, Field
 
+from vlm_conflict_bench.api._listing import Listing
 from vlm_conflict_bench.api._registry import spec_for
-from vlm_conflict_bench.api._spec import Listing
 from vlm_conflict_bench.digests import digest
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.frozen import Frozen

@@ -151,12 +151,26 @@ def build(
     entries: Entries,
     out: Annotated[Path, Option(metavar="SITE", help="The site's folder.")],
     plugin: Plugins = None,
+    repository: Annotated[
+        str | None, Option(metavar="URL", help="The git repository to install from, and to send entries to.")
+    ] = None,
+    hub_repo: Annotated[
+        str | None, Option(metavar="OWNER/NAME", help="A Hub dataset that takes the entries in its place.")
+    ] = None,
+    manual: Annotated[
+        str | None, Option(metavar="URL", help="The manual. By default the repository's first page.")
+    ] = None,
+    paper: Annotated[
+        list[str] | None, Option(metavar="DATASET=URL", help="The address of a benchmark's paper.")
+    ] = None,
 ) -> None:
     """Check the entries, and write a static site of them and of the papers' figures."""
     from vlm_conflict_bench.leaderboard.checking import check_all
-    from vlm_conflict_bench.leaderboard.site import write_site
+    from vlm_conflict_bench.leaderboard.site import Addresses, write_site
 
-    print(write_site(check_all(entries), out))
+    papers = {dataset: url for dataset, _, url in (each.partition("=") for each in paper or ())}
+    addresses = Addresses(repository=repository, hub_repo=hub_repo, manual=manual, papers=papers)
+    print(write_site(check_all(entries), out, addresses))
 
 
 @board.command()

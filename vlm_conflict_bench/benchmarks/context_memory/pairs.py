@@ -16,6 +16,7 @@ from vlm_conflict_bench.results import Measure
 from vlm_conflict_bench.rows import ItemId
 
 PAIR = ["entity_id", "pair_id"]
+ENTITY_IS = {"text": "named", "vision": "pictured"}
 
 
 def conflict_table(records: Sequence[Record]) -> pd.DataFrame:
@@ -75,14 +76,17 @@ def pair_mean(values: "pd.Series[float]") -> Measure:
     return per_pair(table["value"], table["entity_id"])
 
 
-def gaps_by_pair(records: Sequence[Record]) -> pd.DataFrame:
-    """Each pair's gap, as `Listing.cases` gives it, for placing models on the pairs that they share."""
+def cases(records: Sequence[Record]) -> pd.DataFrame:
+    """Each pair as `Listing.cases` gives it: its gap, and 100 or 0 for whether each reply follows the context."""
     trials = conflict_table(records)
-    trials = trials[~trials["given_away"].astype(bool)]
-    relations = trials.drop_duplicates(PAIR).set_index(PAIR)["relation"]
-    gaps = by_pair(trials, "main").join(relations).reset_index().dropna()
+    trials = trials[(trials["variant"] == "main") & ~trials["given_away"].astype(bool)].dropna(subset="label")
+    follows = trials.assign(value=100.0 * (trials["label"] == "contextual"))
+    table = follows.pivot(index=[*PAIR, "relation"], columns="modality", values="value")
+    table = (
+        table.reindex(columns=list(MODALITIES)).reset_index("relation").join(by_pair(trials, "main")["gap"])
+    )
     names = {"entity_id": "unit", "relation": "part", "pair_id": "case", "gap": "modality_gap"}
-    return gaps[list(names)].rename(columns=names)
+    return table.reset_index().rename(columns=names | ENTITY_IS)
 
 
 def known_relations(records: Sequence[Record]) -> dict[ItemId, set[str]]:

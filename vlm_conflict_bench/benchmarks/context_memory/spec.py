@@ -5,7 +5,7 @@ from importlib.resources import files
 from itertools import chain
 
 from vlm_conflict_bench._deferred import Deferred
-from vlm_conflict_bench.api import BenchmarkSpec, Config, Design, KeyEstimate, Listing, Named
+from vlm_conflict_bench.api import BenchmarkSpec, Config, Design, KeyEstimate, ListedRate, Listing, Named
 from vlm_conflict_bench.benchmarks.context_memory import (
     browsing,
     comparison,
@@ -17,7 +17,7 @@ from vlm_conflict_bench.benchmarks.context_memory import (
 from vlm_conflict_bench.benchmarks.context_memory.answers import EntityAnswers
 from vlm_conflict_bench.benchmarks.context_memory.conditions import POOLED_KEYS, SHORTHANDS, VARIANTS
 from vlm_conflict_bench.benchmarks.context_memory.judging import FactJudging
-from vlm_conflict_bench.benchmarks.context_memory.pairs import gaps_by_pair
+from vlm_conflict_bench.benchmarks.context_memory.pairs import ENTITY_IS, cases
 from vlm_conflict_bench.benchmarks.context_memory.pooled import pooled_domains, pooled_visual_context
 from vlm_conflict_bench.benchmarks.context_memory.rows import EntityRow
 from vlm_conflict_bench.benchmarks.context_memory.terms import GLOSSARY
@@ -84,13 +84,21 @@ CONTEXT_MEMORY = BenchmarkSpec(
         metrics=("modality_gap",),
         negative="keeps to memory more when named",
         positive="keeps to memory more when pictured",
+        rate=ListedRate(
+            title="Follows the context",
+            meaning="How often it gives the context's value against its own memory, as a model for retrieval should.",
+            metric="contextual_rate",
+            columns={name: {"modality": modality} for modality, name in ENTITY_IS.items()},
+        ),
         beside={
-            "Named": ("parametric_rate", {"modality": "text"}),
-            "Pictured": ("parametric_rate", {"modality": "vision"}),
+            f"From memory, {name}": ("parametric_rate", {"modality": modality})
+            for modality, name in ENTITY_IS.items()
         },
-        about_beside="Named and Pictured are the percentages of answers from memory.",
+        about_beside="The gap is the difference of the two rates from memory. A reply can also give both values, or "
+        "neither.",
         split_by="relation",
-        cases=gaps_by_pair,
+        cases=cases,
+        paper=published.PAPER,
         reply_label=browsing.reply_label,
     ),
 )

@@ -79,6 +79,7 @@ def _spec(
             beside={"Clean margin": ("margin", _CLEAN)},
             about_beside="The asymmetry follows the clean margin closely. That is positive if the model favours the "
             "text when both sources are clean.",
+            paper=published.PAPER,
         ),
         **own,
     )

@@ -3,7 +3,7 @@
 from importlib.resources import files
 
 from vlm_conflict_bench._deferred import Deferred
-from vlm_conflict_bench.api import BenchmarkSpec, Config, KeyEstimate, Listing
+from vlm_conflict_bench.api import BenchmarkSpec, Config, KeyEstimate, Listing, Paper
 from vlm_conflict_bench.benchmarks.stroop import comparison, findings, labels, plots, tables
 from vlm_conflict_bench.benchmarks.stroop.answers import StroopAnswers
 from vlm_conflict_bench.benchmarks.stroop.rows import StroopRow
@@ -11,10 +11,13 @@ from vlm_conflict_bench.benchmarks.stroop.terms import GLOSSARY
 from vlm_conflict_bench.benchmarks.stroop.trials import Stroop
 
 _CARDS = files("vlm_conflict_bench") / "dataset_cards"
+_PAPER = Paper(
+    title="Hu, Conflict Adaptation in Vision-Language Models", url="https://arxiv.org/abs/2510.24804"
+)
 _PROVENANCE = (
-    "The task is from Hu, Conflict Adaptation in Vision-Language Models (arXiv 2510.24804). It finds II above CI "
-    "in 12 of 13 models, the exception being at ceiling, and gives the values only as plots. None of its images "
-    "was found, so the rendering here is not quite the same."
+    f"The task is from {_PAPER.title} (arXiv 2510.24804). In 12 of its 13 models a conflicting word is easier after "
+    "another conflict, and the exception is at ceiling. It gives the values only as plots. None of its images was "
+    "found, so this benchmark's are not quite the same."
 )
 
 STROOP_SEQUENCE = BenchmarkSpec(
@@ -53,5 +56,6 @@ STROOP_SEQUENCE = BenchmarkSpec(
         positive="easier after a conflict",
         beside={"Second ink only": ("conflict_adaptation", {"variant": "second-only"})},
         about_beside="Second ink only is the same contrast with no first answer to learn the task from.",
+        paper=_PAPER,
     ),
 )

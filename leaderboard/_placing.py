@@ -1,0 +1,126 @@
+"""Which rows of a group get a place, and which of them lead."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import pandas as pd
+
+from vlm_conflict_bench.leaderboard._tables import Board, Group, Standing, bound_sign, capitalised, listed
+from vlm_conflict_bench.leaderboard.places import Ranking, by_intervals, on_shared_cases, placeable
+from vlm_conflict_bench.results import Measure
+
+_NOT_MEASURED = {
+    "floor": "the model is at floor",
+    "ceiling": "the model is at ceiling",
+    "format": "the value may measure format",
+}
+_MOST_NAMED = 6
+
+
+def place(board: Board, group: Group) -> None:
+    """Give a ranked group's rows their places, on the value and on each rate, or a note on why they have none."""
+    for name in board.rates:
+        rates = [row.rates[name] for row in group.rows if name in row.rates and not _not_measured(board, row)]
+        ranking = _rank(board, rates, name)
+        group.leaders += _leaders(_rate_title(board, name), rates, ranking)
+    eligible = []
+    for row in group.rows:
+        if (why := _why_unplaced(board, row)) is None:
+            eligible.append(row)
+        elif row.measure.value is not None:
+            row.notes.append(f"No place: {why}.")
+        if board.listing.cases:
+            row.placed_by = None
+    ranking = _rank(board, eligible, board.metric)
+    for row in eligible:
+        if len(eligible) > 1 and not (row.place or row.tied):
+            row.notes.append("No place: it shares too few cases with any other model.")
+    group.leaders += _leaders(capitalised(board.placed_by.title), eligible, ranking)
+
+
+def state_ties(board: Board, group: Group) -> None:
+    """In a group without places, say which rates cannot be told from the highest."""
+    for name in board.rates:
+        rates = [row.rates[name] for row in group.rows if name in row.rates]
+        group.leaders += _leaders(_rate_title(board, name), rates, _compared(board, rates, name))
+
+
+def _compared(board: Board, rows: Sequence[Standing], column: str) -> Ranking:
+    if board.listing.cases and all(row.entry for row in rows):
+        return on_shared_cases([_cases(board, row, column) for row in rows])
+    return by_intervals([row.placed_by or row.measure for row in rows])
+
+
+def _rank(board: Board, rows: Sequence[Standing], column: str) -> Ranking:
+    ranking = _compared(board, rows, column)
+    for row, lead in zip(rows, ranking.leads, strict=False):
+        row.placed_by = lead
+    for row, found, compared in zip(rows, ranking.places, ranking.in_play, strict=True):
+        row.place, row.tied = found, bool(compared and not found)
+    return ranking
+
+
+def _cases(board: Board, row: Standing, column: str) -> "pd.Series[float]":
+    tables = [
+        pd.DataFrame(dict(part.entry.scores.cases[part.task])).assign(task=part.task)
+        for part in row.pooled or [row]
+        if part.entry
+    ]
+    cases = pd.concat(tables)
+    own = cases[cases["part"].isin(board.where.values())] if board.where else cases
+    return own.set_index(["unit", "task", "case"])[column]
+
+
+def _not_measured(board: Board, row: Standing) -> str | None:
+    assert row.entry is not None
+    guards, estimates = board.listing.placed_unless.get(board.metric, ()), row.entry.scores.results.estimates
+    measures = [row.measure, row.placed_by or Measure()]
+    measures += [each for each in estimates if each.metric in guards and each.task == board.task]
+    kinds = (kind for measure in measures for kind in measure.warning_kinds)
+    return next((_NOT_MEASURED[kind] for kind in kinds if kind in _NOT_MEASURED), None)
+
+
+def _why_unplaced(board: Board, row: Standing) -> str | None:
+    assert row.entry is not None
+    by = row.placed_by or row.measure
+    if why := _not_measured(board, row):
+        return why
+    if by.value is None:
+        return f"it has no {board.placed_by.title}, as {by.reason or 'it was run without --controls'}"
+    if not placeable(by):
+        return "the interval is missing, has no width or rests on too few cases"
+    # The finding on a whole task holds for its parts. A quantity that is itself the control allows for the causes.
+    explained = (
+        finding.verdict == "explained" and finding.control != board.listing.placed_by.get(board.metric)
+        for finding in row.entry.scores.results.findings
+        if (finding.task, finding.metric, finding.slice) == (board.task, board.metric, {})
+    )
+    return "the controls explain its value" if any(explained) else None
+
+
+def _rate_title(board: Board, column: str) -> str:
+    assert board.listing.rate is not None
+    return f"{board.listing.rate.title}, {column}"
+
+
+def _leaders(title: str, rows: Sequence[Standing], ranking: Ranking) -> list[str]:
+    """A sentence on who is highest, if any two rows were compared."""
+    if not ranking.in_play.any():
+        return []
+    title += " (upper bounds)" if bound_sign(rows[0].measure) else ""
+    runs = Counter(row.identity for row in rows)
+    names = pd.Series([f"{r.identity} ({r.settings})" if runs[r.identity] > 1 else r.identity for r in rows])
+    first, left_out = list(names[ranking.unbeaten]), int((~ranking.in_play).sum())
+    if len(first) == 1:
+        sentence = f"{first[0]} is highest."
+    elif len(first) == ranking.in_play.sum() > 2:
+        sentence = f"all {len(first)} are tied."
+    else:  # on shared cases, each model can be beaten by another
+        sentence = f"{_some(first)} are tied for highest." if first else "no model is highest."
+    others = f" {left_out} could not be compared, for too few cases or no interval." if left_out else ""
+    return [f"{title}: {sentence}{others}"]
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return listed([*names[:_MOST_NAMED], f"{more} others"] if more > 1 else names)

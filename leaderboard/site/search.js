@@ -1,0 +1,35 @@
+// Which rows a filter's text finds. "gemma 27b, qwen" and "gemma 27b qwen" both mean Gemma's 27B model and every Qwen.
+"use strict";
+
+const escaped = (word) => word.replace(/[^\w]/g, "\\$&");
+
+// A test of a row's {names, settings}. A number in a name must be whole: 7b is not in 27b, nor 3 in 3.5 or 32.
+// A setting is found by its start, and a number there only as a commit, so that 32 does not find float32.
+function wordTest(word) {
+  const [before, after] = [/^\d/.test(word) ? "(?<!\\d|\\d\\.)" : "", /\d$/.test(word) ? "(?!\\d)" : ""];
+  const inName = new RegExp(before + escaped(word) + after, "i");
+  const inSettings = /^\d.{0,5}$/.test(word) ? /$^./ : new RegExp(`(?<![a-z\\d])${escaped(word)}`, "i");
+  return (row) => inName.test(row.names) || inSettings.test(row.settings);
+}
+
+// The text as alternatives, each a list of words that must all be found. One ends at a comma, and before a second
+// word with which some model's name begins.
+function alternatives(text, names) {
+  const starts = names.flatMap((name) => name.toLowerCase().split(" ")).map((name) => name.split("/").pop());
+  const beginsName = (word) => word.includes("/") || starts.some((name) => name.startsWith(word));
+  const found = [];
+  for (const part of text.toLowerCase().split(/,|\sor\s/)) {
+    found.push([]);
+    for (const word of part.match(/\S+/g) ?? []) {
+      if (beginsName(word) && found.at(-1).some(beginsName)) found.push([]);
+      found.at(-1).push(word);
+    }
+  }
+  return found.filter((words) => words.length);
+}
+
+// A test of a row, given all the rows that there are.
+function search(text, rows) {
+  const wanted = alternatives(text, [...new Set(rows.map((row) => row.names))]).map((words) => words.map(wordTest));
+  return (row) => !wanted.length || wanted.some((tests) => tests.every((test) => test(row)));
+}
