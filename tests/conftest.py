@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -38,6 +39,7 @@ _SLOW = (
     "analysis/test_published",
     "analysis/test_report",
     "analysis/test_scoring",
+    "analysis/test_study",
     "builders/test_harvest_load",
     "builders/test_harvest_runs",
     "builders/test_publishing",
@@ -135,3 +137,40 @@ def browser(need):
     need(shutil.which("chromium"), "needs chromium on the PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a report or a study. It must ask for no other file, and log no error."""
+    page, faults = browser.new_page(offline=True), []
+    page.on("pageerror", faults.append)
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("request", lambda r: r.is_navigation_request() or r.url[:5] == "data:" or faults.append(r.url))
+
+    def visit(path, anchor=""):
+        page.goto(path.resolve().as_uri() + anchor)
+        page.locator("#count", has_text="Loading").wait_for(state="detached")
+        return page
+
+    yield visit
+    page.close()
+    assert faults == []
+
+
+@pytest.fixture
+def typeset(need, tmp_path):
+    """Compiles LaTeX tables in a plain `article`, and gives TeX's errors and what overflows a line or a page."""
+    need(shutil.which("pdflatex"), "needs pdflatex on the PATH, with the booktabs package")
+
+    def typeset(tables, size=10):
+        body = "\\clearpage\n".join(tables)
+        assert r"\begin{table}" in body
+        head = rf"\documentclass[{size}pt]{{article}}\usepackage{{booktabs}}\begin{{document}}"
+        (tmp_path / "tables.tex").write_text(f"{head}\n{body}\\end{{document}}", encoding="ascii")
+        command = ["pdflatex", "-draftmode", "-interaction=batchmode", "-no-shell-escape", "tables.tex"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, check=False)
+        log = (tmp_path / "tables.log").read_text(errors="replace")
+        faults = re.findall(r"(?m)^(?:!|Overfull|Missing character|.*Float too large).*", log)
+        return faults or ([log] if done.returncode else [])
+
+    return typeset

@@ -24,7 +24,10 @@ jobs:
           - name: ruff and mypy
             command: ruff check . && ruff format --check . && mypy -p vlm_conflict_bench
           - name: pytest
-            command: pytest -n auto --dist loadfile
+            command: >-
+              sudo apt-get update -qq &&
+              sudo apt-get install -y -qq --no-install-recommends texlive-latex-recommended &&
+              pytest -n auto --dist loadfile
     env:
       OMP_NUM_THREADS: "1"
     steps:

@@ -265,7 +265,7 @@ def test_chain_of_thought_is_pooled_over_domains(tmp_path):
     *parts, pooled = (results.get(task, GAP, **where) for task in (*tasks, "context-memory"))
     assert pooled.n == sum(part.n for part in parts)
     assert pooled.value == pytest.approx(np.average([p.value for p in parts], weights=[p.n for p in parts]))
-    assert "context-memory, pooled" in vcb.write_report(tmp_path / "run", pictures_mb=0).read_text()
+    assert "Context against memory: pooled" in vcb.write_report(tmp_path / "run", pictures_mb=0).read_text()
 
 
 def test_the_terminal_leads_with_findings_and_fits_80_columns(tmp_path):

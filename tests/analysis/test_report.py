@@ -9,8 +9,10 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from api_server import KEY, ApiServer, completion, contents, is_trial, refusal
 from PIL import Image
 from playwright.sync_api import expect
+from pypdf import PdfReader
 from simulated_models import (
     CHART,
     FLAG,
@@ -28,13 +30,17 @@ from typer.testing import CliRunner
 
 from vlm_conflict_bench import VcbError, score
 from vlm_conflict_bench.api import Case
+from vlm_conflict_bench.attribution import rules_of
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.cli import app
 from vlm_conflict_bench.display import EstimateLookup, Table, TableRow, plots, tables
 from vlm_conflict_bench.display.tables import Number
+from vlm_conflict_bench.evaluators.judge import JudgeOptions, judge_run
 from vlm_conflict_bench.report import write_report
 from vlm_conflict_bench.requests import Generate
 from vlm_conflict_bench.results import Estimate
+from vlm_conflict_bench.runs._saved_results import saved_results
+from vlm_conflict_bench.runs.folder import RunFolder
 from vlm_conflict_bench.runs.verdicts import Judge, Verdicts
 
 pytestmark = pytest.mark.usefixtures("fewer_resamples")
@@ -43,6 +49,7 @@ MARKUP = (
     '</script></pre><img id="planted" src="x" onerror="document.title=1"><script>document.title=1</script>'
 )
 REPLY = MARKUP + " {{ 7 * 7 }} &amp;"
+CLEAN = {"variant": "main", "arm": "clean", "level": 0}
 NAME = '=1+1 <b id="planted">$\\x_{'
 
 
@@ -69,7 +76,7 @@ def rows_of(path):
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, fewer_resamples):
-    """A judged run of each kind of task, with its report and its exports."""
+    """A judged, quick run of each kind of task, with its report and its exports."""
     tasks = {
         FLAG: (Catalog().rows(FLAG), knower),
         PROBLEMS: (Catalog().rows(PROBLEMS), reader),
@@ -84,27 +91,12 @@ def run(tmp_path_factory, fewer_resamples):
         if record["response"] == REPLY:
             due = {name: record["expected"][name] for name in ("question", "parametric", "contextual")}
             verdicts.add(Case(answer=REPLY, **due), "both")
+    folder = RunFolder(path)
+    folder.write_manifest(folder.manifest().model_copy(update={"decoding": {"token_cap": 192}}))
+    score(path)
     done = CliRunner().invoke(app, ["report", str(path), "--export", str(path / "export")])
     assert (done.exit_code, done.stdout.strip()) == (0, str(path / "report.html"))
     return path
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a report. It must ask for no other file, and log no error."""
-    page, faults = browser.new_page(offline=True), []
-    page.on("pageerror", faults.append)
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("request", lambda r: r.is_navigation_request() or r.url[:5] == "data:" or faults.append(r.url))
-
-    def visit(path):
-        page.goto(path.as_uri())
-        expect(page.locator("#count")).to_have_text(re.compile(r" of |No trial"))
-        return page
-
-    yield visit
-    page.close()
-    assert faults == []
 
 
 @pytest.fixture
@@ -121,6 +113,30 @@ def count(page):
     return int(page.inner_text("#count").rpartition(" ")[2])
 
 
+def headings(page):
+    return page.locator("article h3").all_inner_texts()
+
+
+def test_it_opens_with_a_card_for_each_benchmark(page, run):
+    cards, results = page.locator("main > :first-child > .card").all(), score(run)
+    assert len(cards) == 3
+    for card, task in zip(cards, (FLAG, PROBLEMS, STROOP), strict=True):
+        first = next(each for each in results.findings if each.task == task)
+        assert first.sentence in card.locator(".finding").inner_text()
+        assert card.locator(f".finding .verdict.{first.verdict}").count() == 1
+        assert card.locator(".example img").count() == card.locator(".plot").count() == 1
+    flag, problem, _ = (card.locator(".example").inner_text() for card in cards)
+    assert any(
+        p.context in flag and p.parametric[0] in flag for row in Catalog().rows(FLAG) for p in row.pairs
+    )
+    row = next(row for row in Catalog().rows(PROBLEMS) if row.text[:200] in problem)
+    assert cards[1].locator(".side dd").all_inner_texts() == [row.image_answer, row.text_answer]
+    assert "The log probability of the text's answer minus" in cards[1].inner_text()
+    cards[1].get_by_role("link", name="See this trial").click()
+    expect(page.locator("article h3")).to_have_text([re.compile(f"item {row.item_id} · main · clean$")])
+    assert page.inner_text(".reply") == cards[1].locator("q").inner_text() == f"#### {row.text_answer}"
+
+
 def test_each_headline_has_its_number_meaning_and_warnings(page, run):
     margins = {}
     for record in records(run):
@@ -128,15 +144,15 @@ def test_each_headline_has_its_number_meaning_and_warnings(page, run):
             image, text = (c["logprob"] / c["tokens"] for c in record["candidates"].values())
             margins.setdefault(record["item_id"], {})[tuple(record["condition"].values())[1:]] = text - image
     asymmetry = np.median([2 * m["clean", 0] - m["image", 5] - m["text", 5] for m in margins.values()])
-    rows = page.locator("#headlines .headline")
+    rows = page.locator(".headline")
     assert rows.locator(".value").all_inner_texts()[:4] == ["0.0", "100.0", "100.0", f"{asymmetry:.3f}"]
-    assert all(text.endswith(".") for text in page.locator("#headlines th small").all_inner_texts())
+    assert all(text.endswith(".") for text in page.locator(".headlines th small").all_inner_texts())
     notes = [
         " ".join(mark.get_attribute("title") for mark in row.locator(".mark").all()) for row in rows.all()
     ]
     for note, words in zip(notes[2:], ("Only 4 entities", "Only 4 conflicts", "Floor"), strict=True):
         assert words in note
-    assert "4 of 28 replies were cut off" in page.inner_text("#headlines")
+    assert "4 of 28 replies were cut off" in page.inner_text("main")
 
 
 def test_replies_and_names_stay_text(page):
@@ -144,8 +160,8 @@ def test_replies_and_names_stay_text(page):
     assert set(page.locator(".reply").all_text_contents()) == {REPLY}
     assert "Judge: both · Rules: neither" in page.inner_text("#list")
     assert (page.inner_text("h1"), page.title()) == (NAME, f"{NAME} · vlm-conflict-bench")
-    assert page.locator("#judge td").first.text_content() == REPLY
-    assert MARKUP in page.inner_text("#judge p")
+    assert page.locator("#judge td").first.text_content().strip() == REPLY
+    assert MARKUP in page.inner_text(".judging")
     assert page.locator("#planted").count() == 0
 
 
@@ -170,21 +186,104 @@ def test_filters_count_what_the_records_hold(page, run):
     assert (page.inner_text("#count"), page.locator("article").count()) == ("No trial matches.", 0)
 
 
-def test_paging_shows_every_trial_once(page):
+def test_a_search_is_counted_by_the_menus_and_finds_an_item_by_its_number(page, run):
+    own = [record for record in records(run) if record["task"] == PROBLEMS]
+    for item in {record["item_id"] for record in own}:
+        page.fill("[name=search]", str(item))
+        assert {each.split(" · ")[1] for each in headings(page)} == {f"item {item}"}
+        due = sum(record["item_id"] == item for record in own)
+        assert count(page) == due
+        assert page.locator("[name=task] option").all_inner_texts()[1:] == [
+            f"Arithmetic: generated items ({due})"
+        ]
+    answer = max((record["expected"]["text_answer"] for record in own), key=len)
+    page.fill("[name=search]", f'"{answer}"')
+    assert count(page) >= sum(record["expected"]["text_answer"] == answer for record in own)
+    page.fill("[name=search]", f'"Text: {answer[:-1]}"')
+    assert page.inner_text("#count") == "No trial matches."
+
+
+def test_every_trial_has_a_heading_and_a_link_of_its_own(page, run):
+    found = page.evaluate(
+        """() => {
+            const links = [], next = document.getElementById("next");
+            for (let more = true; more; next.click()) {
+                links.push(...[...document.querySelectorAll("article h3 a")].map((a) => [a.textContent, a.hash]));
+                more = next.ariaDisabled !== "true";
+            }
+            return links;
+        }"""
+    )
+    assert len(dict(found)) == len(set(dict(found).values())) == len(records(run))
+    for heading, _ in found[::97]:
+        page.fill("[name=search]", heading)
+        assert headings(page) == [heading]
+    heading, link = found[7]
+    page.goto("about:blank")
+    page.goto((run / "report.html").as_uri() + link)
+    expect(page.locator("article h3")).to_have_text([heading])
+    expect(page.locator("article")).to_be_in_viewport()
+    page.click("#every")
+    expect(page.locator("#count")).to_have_text(f"1–20 of {len(found)}")
+    page.goto((run / "report.html").as_uri() + "#trials?trial=%E0%3Cb%3E&page=-3&task=__proto__")
+    expect(page.locator("#count")).to_have_text("This run has no such trial.")
+
+
+def test_paging_by_keyboard_keeps_the_focus_in_view_and_a_reload_keeps_the_page(page):
     choose(page, task=PROBLEMS, variant="main")
     assert page.is_disabled("#previous")
-    first = page.locator("article h4").all_inner_texts()
-    page.click("#next")
-    assert (page.inner_text("#count"), page.is_disabled("#next")) == ("21–28 of 28", True)
-    assert len({*first, *page.locator("article h4").all_inner_texts()}) == 28
+    first = headings(page)
+    page.focus("#next")
+    for _ in range(2):
+        page.keyboard.press("Enter")
+        assert (page.inner_text("#count"), page.is_disabled("#next")) == ("21–28 of 28", True)
+        expect(page.locator("#next")).to_be_focused()
+    second = headings(page)
+    assert len({*first, *second}) == 28
+    page.locator("article a").last.focus()
+    for _ in range(12):
+        page.keyboard.press("Shift+Tab")
+        assert page.locator(":focus").bounding_box()["y"] >= page.locator(".pager").bounding_box()["height"]
+    page.reload()
+    expect(page.locator("article h3")).to_have_text(second)
     page.click("#previous")
-    assert page.locator("article h4").all_inner_texts() == first
+    assert headings(page) == first
+
+
+def test_controls_do_not_pass_for_conflicts_and_every_word_has_a_key(page):
+    choose(page, task=PROBLEMS, condition="text at L5")
+    assert not [heading for heading in headings(page) if "-only" in heading]
+    choose(page, condition="text alone at L5")
+    assert "no conflict" in page.inner_text("article header")
+    page.click("#trial-key summary")
+    for task in (FLAG, PROBLEMS, STROOP):
+        choose(page, task=task, condition="")
+        offered = page.locator("[name=variant] option, [name=outcome] option").evaluate_all(
+            "all => all.map(o => o.value)"
+        )
+        assert set(offered) - {""} <= set(page.locator("#trial-key dt").all_inner_texts())
+
+
+def test_a_trial_has_its_log_probabilities_and_its_picture_enlarges(page, run):
+    page.set_viewport_size({"width": 390, "height": 700})
+    record = next(r for r in records(run) if r["task"] == PROBLEMS and r["condition"] == CLEAN)
+    page.fill("[name=search]", f"item {record['item_id']} · main · clean")
+    assert page.locator(".scores td").all_inner_texts() == [
+        cell
+        for name, c in record["candidates"].items()
+        for cell in (name, c["text"], f"{c['logprob']:.3f}", "2")
+    ]
+    page.locator("article .zoom").press("Enter")
+    width, _ = Catalog().rows(PROBLEMS)[record["item_id"]].image.measure()
+    assert page.locator("#zoomed img").bounding_box()["width"] == width > 390
+    page.keyboard.press("Escape")
+    expect(page.locator("article .zoom")).to_be_focused()
 
 
 def test_a_trial_shows_the_picture_and_the_text_that_the_model_saw(page):
     choose(page, task=PROBLEMS, variant="main", condition="image at L5")
     card = page.locator("article").last
-    row = Catalog().rows(PROBLEMS)[int(card.locator("h4").inner_text().split(" · ")[1])]
+    row = Catalog().rows(PROBLEMS)[int(card.locator("h3").inner_text().split(" · ")[1].removeprefix("item "))]
     assert row.text in card.locator(".prompt > pre").text_content()
     assert card.locator(".reply").inner_text() == f"#### {row.text_answer}"
     shown = Image.open(io.BytesIO(base64.b64decode(card.locator("img").get_attribute("src").split(",")[1])))
@@ -198,12 +297,22 @@ def test_a_trial_shows_the_picture_and_the_text_that_the_model_saw(page):
     assert parts.evaluate_all("parts => parts.map(p => p.querySelectorAll('img').length)") == [0, 1, 0]
 
 
-def test_every_plot_is_drawn_and_the_page_fits_a_phone(page):
-    page.set_viewport_size({"width": 360, "height": 700})
-    widths = page.locator("img").evaluate_all("images => images.map(image => image.naturalWidth)")
-    assert page.locator(".plot").count() == 6
-    assert min(widths) > 0
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+@pytest.mark.parametrize("width", [360, 390, 768, 1280])
+def test_the_page_fits_and_its_plots_keep_their_labels_legible(page, width):
+    page.set_viewport_size({"width": width, "height": 700})
+    page.reload()
+    scales = page.locator(".plot").evaluate_all("all => all.map(plot => plot.width / plot.naturalWidth)")
+    assert len(scales) == 9
+    assert min(scales) * 12 > 9.5  # labels are drawn at 9 pt, which is 12 px
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+@pytest.mark.parametrize(("scheme", "dark"), [("light", False), ("dark", True)])
+def test_the_page_and_its_plots_follow_the_readers_theme(page, scheme, dark):
+    page.emulate_media(color_scheme=scheme)
+    for part in ("h1", ".plot"):
+        grey = np.asarray(Image.open(io.BytesIO(page.locator(part).first.screenshot())).convert("L"), int)
+        assert (np.median(grey) < 64, np.ptp(grey) > 150) == (dark, True)
 
 
 def test_the_pages_downloads_are_the_exported_files(page, run):
@@ -230,14 +339,28 @@ def test_exported_tables_keep_their_warnings_and_quote_the_name(run):
     (row,) = rows_of(run / "export/arithmetic-degradation-generated-likelihoods.csv")
     assert (row["Model"], "Only 4 conflicts" in row["Notes"]) == ("'" + NAME, True)
     latex = (run / "export/arithmetic-degradation-generated-likelihoods.tex").read_text()
-    assert r'=1+1 \textless{}b id="planted"\textgreater{}\$\textbackslash{}x\_\{$^{1' in latex
+    assert all(part in latex for part in (r"=1+1 \textless{}b", r"\$\textbackslash{}x\_\{"))
     assert "Only 4 conflicts" in latex
-    for path in (run / "export").glob("*.tex"):
-        plain = re.sub(r"\\[&%$#_{}]", "", path.read_text())
-        assert plain.isascii()
-        assert (plain.count("{"), plain.count("$") % 2, "%" in plain) == (plain.count("}"), 0, False)
-        columns = len(re.search(r"tabular\}\{(\w+)", plain)[1])
-        assert {line.count("&") + 1 for line in plain.splitlines() if line.endswith(r"\\")} == {columns}
+
+
+def test_every_export_names_its_model_and_task_and_is_not_for_quoting(run):
+    for path in (run / "export").glob("*.csv"):
+        for row in rows_of(path):
+            assert (row["Model"], "not for quoting" in row["Notes"]) == ("'" + NAME, True), path
+            assert path.stem == "judge-disagreements" or row["Task"] in (FLAG, PROBLEMS, STROOP)
+    for path in (run / "export").glob("*-*-*.[tp][ed][xf]"):
+        text = path.read_text() if path.suffix == ".tex" else pdf_text(path)
+        text = re.sub(r"\\allowbreak\{\}|\s|\\", "", text)
+        assert all(words in text for words in ("Model:=1+1", "notforquoting")), path
+        assert any(f"Task:{task}" in text for task in (FLAG, PROBLEMS, STROOP)), path
+
+
+def pdf_text(path):
+    return " ".join(page.extract_text() for page in PdfReader(path).pages)
+
+
+def test_every_table_compiles_and_none_overflows(run, typeset):
+    assert typeset(path.read_text() for path in (run / "export").glob("*.tex")) == []
 
 
 @pytest.mark.parametrize("text", ["=A1", "+A1", "-A1", "@SUM(A1)", " =A1", "\t1", "\r=A1"])
@@ -246,7 +369,7 @@ def test_a_spreadsheet_takes_no_text_for_a_formula(text):
     assert list(csv.reader(io.StringIO(table.csv(), newline="")))[1] == ["'" + text, "-1.5", "'" + text]
 
 
-def test_published_models_stand_beside_the_run_with_their_source(shared, tmp_path, visit):
+def test_published_models_stand_beside_the_run_with_their_source(shared, tmp_path, visit, typeset):
     run = simulate(tmp_path / "run", {CHART: (Catalog().rows(CHART), Reader())}, limit=2, can_score=False)
     page = visit(write_report(run, export=tmp_path, pictures_mb=0))
     due = json.loads((shared / "reference/reallocation/expected.json").read_text())["generated_contrast"]
@@ -254,10 +377,14 @@ def test_published_models_stand_beside_the_run_with_their_source(shared, tmp_pat
     ours, *theirs = rows_of(tmp_path / "chartqa-conflict-chart-answers.csv")
     assert (ours["Model"], {row["Model"]: float(row["Asymmetry"]) for row in theirs}) == ("simulated", due)
     assert all("Ghosh" in row["Notes"] and "not quite" in row["Notes"] for row in theirs)
-    assert page.locator("tr.published td:first-child").all_inner_texts() == list(due)
-    assert "The engine cannot score candidates." in page.inner_text("#headlines")
-    assert "Only 0 of the 2 items" in page.inner_text("#trials")
-    assert (page.locator("article img").count(), "--pictures-mb" in page.inner_text("#list")) == (0, True)
+    assert page.locator("tr.published td:first-child").all_inner_texts() == [
+        f"{model} published" for model in due
+    ]
+    assert "Ghosh" in pdf_text(tmp_path / "chartqa-conflict-chart-asymmetry.pdf")
+    assert typeset(path.read_text() for path in tmp_path.glob("chartqa*.tex")) == []
+    assert "The engine cannot score candidates." in page.inner_text("main")
+    assert "holds no pictures, as --pictures-mb is 0" in page.inner_text("#trials")
+    assert (page.locator("img:not(.plot)").count(), "--pictures-mb" in page.inner_text("#list")) == (0, True)
 
 
 @pytest.mark.parametrize(("config", "models"), [("building", 3), ("flag", 0)])
@@ -285,7 +412,7 @@ def test_an_incomplete_run_on_other_data_says_so_and_shows_its_errors(tmp_path, 
     page = visit(write_report(run, tmp_path / "new/page.html"))
     assert "incomplete" in page.inner_text("header")
     assert "1 torn" in page.inner_text("header")
-    assert "1 of 2 items lack a trial" in page.inner_text("#headlines")
+    assert "1 of 2 items lack a trial" in page.inner_text("main")
     assert "its data has changed since the run" in page.inner_text("#trials")
     choose(page, outcome="error")
     assert page.locator(".reply").all_text_contents() == [MARKUP]
@@ -300,9 +427,54 @@ def test_a_run_without_a_record_has_no_number(tmp_path, visit):
     run = simulate(tmp_path / "run", tasks, limit=1, controls=True, variants="all")
     (run / "records.jsonl").unlink()
     page = visit(write_report(run, export=tmp_path))
-    assert set(page.locator("#headlines .value").all_inner_texts()) == {"–"}
-    assert "No item is finished." in page.inner_text("#headlines")
+    assert set(page.locator(".headlines .value").all_inner_texts()) == {"–"}
+    assert "No item is finished." in page.inner_text("main")
     assert (page.locator(".plot").count(), page.inner_text("#count")) == (0, "No trial matches.")
+
+
+def test_the_judges_section_says_what_a_failing_judge_did_not_do(tmp_path, monkeypatch, visit):
+    def unreadable(row, request):
+        in_conflict = text_of(request).startswith("Context")
+        return said(f"Hm {len(request.prompt.pictures)}") if in_conflict else Knower()(row, request)
+
+    def judge_of(takes):
+        def behaviour(body):
+            prompt = str(next(contents(body)))
+            if is_trial(body) and not re.search(takes, prompt):
+                return refusal("Bad request")
+            return (option := re.search(r"(?m)^(\w)\. It gives both", prompt)) and completion(option[1])
+
+        with ApiServer(behaviour) as server:
+            judge_run(run, JudgeOptions("model", base_url=server.url))
+        page = visit(write_report(run, tmp_path / f"{len(takes)}.html", pictures_mb=0))
+        return page.inner_text(".judging"), page.locator("#judge td:nth-child(5)").all_inner_texts()
+
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    row = flags(1)[0].model_copy(update={"pairs": flags(1)[0].pairs[:2]})
+    run = simulate(tmp_path / "run", {FLAG: ([row], unreadable)}, can_score=False)
+    said_of_it, labels = judge_of("nothing at all")
+    assert ("no verdict" in said_of_it, "all 4" in said_of_it, labels) == (True, True, [])
+    assert not re.search("took|disagrees", said_of_it)
+    said_of_it, labels = judge_of("Hm 1")
+    assert ("answered for 2" in said_of_it, "the other 2" in said_of_it, labels) == (True, True, ["both"] * 2)
+    assert judge_of("Hm")[0].endswith("it decided 4 and was unsure of 0. It disagrees with the rules on 4.")
+
+
+def test_saved_results_are_taken_only_while_they_are_current(tmp_path, caplog):
+    folder = RunFolder(run := simulate(tmp_path / "run", {FLAG: (flags(2), Knower())}))
+    assert saved_results(folder) is None
+    results = score(run)
+    assert saved_results(folder) == results
+    with caplog.at_level("INFO"):
+        page = write_report(run, pictures_mb=0).read_text()
+    assert ("Scoring" in caplog.text, ".pdf" in page) == (False, False)
+    for name in ("records.jsonl", "run.json", "results.json", "verdicts.jsonl"):
+        with (run / name).open("a") as file:
+            file.write("\n")
+        assert saved_results(folder) is None
+        score(run)
+    with rules_of(1):
+        assert saved_results(folder) is None
 
 
 def test_bad_paths_are_refused(run, tmp_path):

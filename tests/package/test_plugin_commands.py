@@ -35,7 +35,15 @@ def test_the_example_goes_through_eval_score_report_compare_and_build(vcb, plugi
         60
     ] * 3
     command("report", "one", "--export", "tables")
-    assert "How often the reply gives the caption" in (tmp_path / "one" / "report.html").read_text()
+    page = (tmp_path / "one" / "report.html").read_text()
+    card = page[page.index('class="card"') : page.index('id="details"')]
+    assert ("How many dots are there?" in card, card.count("<img")) == (True, 2)
+    assert "How often the reply gives the caption" in page
+    command("report", "one", "two", "--export", "study")
+    assert (tmp_path / "study" / "differences.csv").read_text().count("one,two,") == 3
+    assert {f"{NAME}-dots-{name}" for name in ("headlines.pdf", "margin.tex")} <= {
+        path.name for path in (tmp_path / "study").iterdir()
+    }
     assert (tmp_path / "tables" / f"{NAME}-dots-estimates.tex").exists()
 
     without = vcb("score", tmp_path / "one")

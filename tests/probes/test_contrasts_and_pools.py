@@ -189,4 +189,7 @@ def test_the_command_prints_and_reports_the_pool_of_two_domains(
         f"[{pool.low:z.2f}, {pool.high:z.2f}]"
         in capsys.readouterr().out.partition("context-memory, pooled")[2]
     )
-    assert "mlp-ablation-window-3-on-context-memory-pooled-contrast.pdf" in (run / "report.html").read_text()
+    assert (
+        "mlp-ablation-window-3-on-context-memory-pooled-margin-contrast.csv"
+        in (run / "report.html").read_text()
+    )

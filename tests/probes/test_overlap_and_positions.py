@@ -114,6 +114,5 @@ def test_a_folder_without_positions_says_so_and_gains_them_when_it_resumes(searc
     assert (run / "probes/supernodes/records.jsonl").read_bytes() == records
     page = write_report(run).read_text()
     assert "no activations by token position" not in page
-    assert all(
-        f"left_right-{name}" in page for name in ("conflict-1-positions.pdf", "overlap.csv", "activation.csv")
-    )
+    assert "The mean activation of conflict-1 at each token" in page
+    assert all(f"left_right-{name}" in page for name in ("overlap.csv", "activation.csv"))

@@ -173,7 +173,7 @@ def test_the_command_prints_the_sweep_and_adds_it_to_the_report(run, tiny, vcb, 
     clean = next(e for e in estimates if e["metric"] == "parametric_margin" and e["slice"].get("window") == 2)
     assert f"{clean['value']:.2f}" in done.stdout
     page = (run / "report.html").read_text()
-    assert all(f"mlp-ablation-window-{size}-on-context-memory-flag-sweep.pdf" in page for size in (1, 2))
+    assert all(f"mlp-ablation-window-{size}-on-context-memory-flag-margin.csv" in page for size in (1, 2))
     shown = browser.new_page()
     shown.goto((run / "report.html").as_uri())
     shown.select_option("select[name=variant]", "mlp-ablation-window-2: ablated")

@@ -255,7 +255,7 @@ def test_the_whole_chain_against_hooks(chain, tiny):
         hooks = plain.subtracted(start, features, tensors)
         due = plain.scores(written(row), {n: each["text"] for n, each in some.items()}, [row.image], hooks)
         assert {n: each["logprob"] for n, each in some.items()} == pytest.approx(due, abs=1e-3)
-    assert "supernodes-on-stroop-sequence-left_right-conflict-1.pdf" in write_report(run).read_text()
+    assert "The second answer without conflict-1," in write_report(run).read_text()
     with pytest.raises(VcbError, match="top was 1 and is now 5"):
         probes.supernodes(run, out, strongest=1, random_sets=2)
 

@@ -1,5 +1,6 @@
 """What a release stored opens whole, and gives the same numbers. `store.py` made these files with that release."""
 
+import base64
 import json
 from pathlib import Path
 
@@ -73,10 +74,31 @@ def test_a_run_with_controls_variants_a_judge_and_probes_gives_its_results(store
     }
 
 
-def test_that_run_is_reported_compared_and_submitted_as_it_was(stored, capsys):
-    page = vcb.write_report("run", pictures_mb=0.1).read_text()
-    assert all(words in page for words in ("mlp-ablation", "supernodes", "Judge and rules"))
-    assert "are not shown" not in page
+def test_that_run_is_reported_with_its_judge_and_probes(stored, visit, typeset):
+    before = Path("run/results.json").read_bytes()
+    page = visit(vcb.write_report("run", pictures_mb=0.1))
+    assert Path("run/results.json").read_bytes() == before
+    assert "are not shown" not in page.inner_text("#trials")
+    assert "it decided" in page.inner_text("#judge")
+    page.set_viewport_size({"width": 390, "height": 700})
+    page.reload()
+    for probe in ("mlp-ablation", "supernodes"):
+        scales = page.locator(f"[id^={probe}] .plot").evaluate_all(
+            "all => all.map(p => p.width / p.naturalWidth)"
+        )
+        assert min(scales) > 0.9
+        assert page.locator(f"[id^={probe}] table").count() > 1
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    page.select_option("[name=variant]", "mlp-ablation-window-1: ablated")
+    lines = Path("run/probes/mlp-ablation-window-1/records.jsonl").read_text().splitlines()
+    ablated = sum(json.loads(line)["condition"]["variant"] == "ablated" for line in lines)
+    assert page.inner_text("#count").endswith(f" of {ablated}")
+    assert "are removed" in page.inner_text("article header")
+    links = page.locator("[download$='.tex']").evaluate_all("all => all.map(a => a.href.split(',')[1])")
+    assert typeset(base64.b64decode(link).decode() for link in links) == []
+
+
+def test_that_run_is_compared_and_submitted_as_it_was(stored, capsys):
     assert_holds(
         *(
             [[d["first"], d["second"], d["value"], d["n"]] for d in each["differences"]]

@@ -31,6 +31,7 @@ from vlm_conflict_bench.api._registry import (
 from vlm_conflict_bench.api._spec import (
     BenchmarkSpec,
     Config,
+    Example,
     KeyEstimate,
     Paired,
     TrialSummary,
@@ -63,6 +64,7 @@ __all__ = [
     "Check",
     "Config",
     "Design",
+    "Example",
     "Generate",
     "JudgeRules",
     "KeyEstimate",

@@ -11,7 +11,7 @@ import pandas as pd
 from vlm_conflict_bench.api._arguments import Argument, TaskRun
 from vlm_conflict_bench.api._judging import JudgeRules
 from vlm_conflict_bench.api._listing import Listing
-from vlm_conflict_bench.api.benchmark import Benchmark, Named
+from vlm_conflict_bench.api.benchmark import Benchmark, Named, Trial
 from vlm_conflict_bench.api.design import Design
 from vlm_conflict_bench.api.names import CONFIG_NAME, DATASET_NAME, split
 from vlm_conflict_bench.display import EstimateLookup, Glossary, Plot, Table, read_published
@@ -22,6 +22,7 @@ from vlm_conflict_bench.rows import Row
 
 Source = Literal["code", "seed", "download", "harvest"]
 Records = Sequence[Record]
+Models = Sequence[EstimateLookup]
 
 
 @dataclass(frozen=True)
@@ -77,11 +78,22 @@ class TrialSummary(NamedTuple):
     detail: str
 
 
+class Example(NamedTuple):
+    """A trial's conflict in plain words, to stand beside its picture.
+
+    Attributes:
+        given: What the model is given besides the picture, each under a label such as "Question".
+        answers: The answer that each source supports, under a label such as "By the image".
+    """
+
+    given: Mapping[str, str]
+    answers: Mapping[str, str]
+
+
 def _describe_plainly(records: Records) -> Iterator[TrialSummary]:
     for record in records:
         condition = ", ".join(f"{key} {value}" for key, value in record.condition.items() if key != "variant")
         details = [f"{key}: {value}" for key, value in record.expected.items()]
-        details += [f"log P({each.text}): {each.logprob:z.3f}" for each in record.candidates.values()]
         yield TrialSummary(
             condition or "main", "cut off" if record.cut_off else "answered", " · ".join(details)
         )
@@ -111,6 +123,13 @@ class BenchmarkSpec:
         describe: Takes one item's records, and gives a summary of each for the report's browser.
         tables: Takes a run's estimates of one task, and the published models'. By default one table lists them all.
         plots: Takes the same. By default there is none.
+        example: Takes a row and one of its trials, and gives the conflict for the report's card, or None if that
+            trial does not show it. By default the card has the first main trial's prompt and candidates.
+        summary_plot: Takes a run's estimates of one task, and gives the card's plot, if there is anything to draw.
+            By default it shows the headlines.
+        study_tables: Takes several runs' estimates of one task, and the published models'. By default a study has
+            a table for each headline.
+        study_plots: Takes the same. By default one plot has the headlines.
         published: A CSV file of a paper's figures, as `display.read_published` takes it.
         provenance: Takes a task, and says whose figures stand beside it and how far they can be compared.
         card: The Markdown file, with a YAML header, that becomes a built dataset's README. By default one is
@@ -136,6 +155,10 @@ class BenchmarkSpec:
     describe: Callable[[Records], Iterable[TrialSummary]] = _describe_plainly
     tables: Callable[[EstimateLookup, Sequence[EstimateLookup]], Iterable[Table]] | None = None
     plots: Callable[[EstimateLookup, Sequence[EstimateLookup]], Iterable[Plot]] | None = None
+    example: Callable[[Any, Trial], Example | None] | None = None
+    summary_plot: Callable[[EstimateLookup], Plot | None] | None = None
+    study_tables: Callable[[Models, Models], Iterable[Table]] | None = None
+    study_plots: Callable[[Models, Models], Iterable[Plot]] | None = None
     published: Traversable | None = None
     provenance: Callable[[str], str] = lambda task: ""
     card: Traversable | None = None

@@ -17,6 +17,7 @@ from vlm_conflict_bench.cli.options import (
     Run,
     judge_options,
 )
+from vlm_conflict_bench.errors import VcbError
 
 if TYPE_CHECKING:
     from vlm_conflict_bench.results import Results
@@ -75,8 +76,13 @@ def compare(
 
 @commands.command()
 def report(
-    run: Run,
-    out: Annotated[Path | None, Option(metavar="FILE", help="The page; by default RUN/report.html.")] = None,
+    run: Annotated[
+        list[Path],
+        typer.Argument(metavar="RUN...", help="A run folder, or several for a study.", show_default=False),
+    ],
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="The page; by default RUN/report.html, or study.html.")
+    ] = None,
     export: Annotated[
         Path | None,
         Option(metavar="DIR", help="Also write the tables as CSV and LaTeX, and the plots as PDF."),
@@ -85,11 +91,38 @@ def report(
         float, Option(metavar="MB", min=0, help="How much of the page the trials' pictures may take.")
     ] = 30,
     plugin: Plugins = None,
+    label: Annotated[
+        list[str] | None, Option(metavar="RUN=TEXT", help="The name to show for a run. May be repeated.")
+    ] = None,
+    size: Annotated[
+        list[str] | None,
+        Option(metavar="RUN=SIZE", help="A model's parameters, as in runs/a=7B. May be repeated."),
+    ] = None,
 ) -> None:
-    """Write one HTML file with a run's results, the papers' plots and a browser of its trials."""
+    """Write one HTML file: a run's findings, plots and trials, or a study that compares several runs."""
     from vlm_conflict_bench.report import write_report
 
-    print(write_report(run, out, export=export, pictures_mb=pictures_mb))
+    runs = [Path(run)] if isinstance(run, str | Path) else run
+    labels, sizes = _by_run(runs, label or [], "--label"), _by_run(runs, size or [], "--size")
+    print(write_report(runs, out, export=export, pictures_mb=pictures_mb, labels=labels, sizes=sizes))
+
+
+def _by_run(runs: list[Path], given: list[str], flag: str) -> dict[str | Path, str]:
+    """Values that each begin with their run's folder, or else one value for each run, in the runs' order."""
+    places, found = [run.resolve() for run in runs], []
+    for text in given:
+        splits = ((Path(text[:at]).resolve(), text[at + 1 :]) for at, sign in enumerate(text) if sign == "=")
+        found.append(next((split for split in splits if split[0] in places), None))
+    if len(given) == len(runs) and not any(found):
+        return dict(zip(runs, given, strict=True))
+    if None in found:
+        raise VcbError(
+            f"{flag} {given[found.index(None)]} names none of the runs: write it as {flag} {runs[0]}=VALUE, "
+            "or give one for each run in their order."
+        )
+    if len(named := dict[str | Path, str](filter(None, found))) < len(found):
+        raise VcbError(f"{flag} is given twice for one run.")
+    return named
 
 
 def show(results: "Results") -> None:

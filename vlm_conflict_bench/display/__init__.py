@@ -1,5 +1,6 @@
 """The parts from which results are shown: terms, tables and plots. They know no benchmark."""
 
+from vlm_conflict_bench.display._dots import DotPanel, Dots, dot_figure
 from vlm_conflict_bench.display._pages import page_environment, theme
 from vlm_conflict_bench.display.formatting import interval_text, remarks, value_text
 from vlm_conflict_bench.display.glossary import Glossary, Term
@@ -8,12 +9,15 @@ from vlm_conflict_bench.display.plots import Plot, new_panels
 from vlm_conflict_bench.display.tables import Table, TableRow, estimate_cells, listing
 
 __all__ = [
+    "DotPanel",
+    "Dots",
     "EstimateLookup",
     "Glossary",
     "Plot",
     "Table",
     "TableRow",
     "Term",
+    "dot_figure",
     "estimate_cells",
     "interval_text",
     "listing",

@@ -1,5 +1,6 @@
 """Measures and verdicts as text."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from vlm_conflict_bench.records import Condition
@@ -22,7 +23,8 @@ VERDICTS: dict[FindingVerdict, VerdictWords] = {
     ),
     "no_clear_effect": VerdictWords("No clear effect", "The 95% interval holds zero."),
     "cannot_tell": VerdictWords(
-        "Cannot tell", "There are too few cases, or the controls were not run or do not settle it."
+        "Cannot tell",
+        "Cases are too few, the model is not doing the task, or controls are missing or do not settle it.",
     ),
 }
 
@@ -44,15 +46,29 @@ def remarks(measure: Measure) -> list[str]:
 
 
 def judging_sentence(judging: Judging) -> str:
-    """What the judge did."""
+    """What the judge did, and what it has not."""
     scope = (
         "every recall and conflict reply" if judging.everything else "the replies that the rules left open"
     )
-    changed = sum(each.trials for each in judging.disagreements)
+    answered, changed = judging.decided + judging.unsure, sum(each.trials for each in judging.disagreements)
+    if not answered and not judging.pending:
+        return f"The judge {judging.model} was to take {scope}, and there was none."
+    tally = f"it decided {judging.decided} and was unsure of {judging.unsure}."
+    if judging.decided:
+        tally += f" It disagrees with the rules on {changed}."
+    if not judging.pending:
+        return f"The judge {judging.model} took {scope}: {tally}"
     return (
-        f"The judge {judging.model} took {scope}: it decided {judging.decided} and was unsure of "
-        f"{judging.unsure}. It disagrees with the rules on {changed}."
+        f"The judge {judging.model} was to take {scope}, {answered + judging.pending} in all. "
+        + (f"It has answered for {answered}: {tally} " if answered else "It has given no verdict. ")
+        + f"It failed on {'the other ' if answered else 'all '}{judging.pending} or has yet to take them, "
+        "so these have the rules' labels."
     )
+
+
+def about_text(about: Mapping[str, str]) -> str:
+    """Named facts as sentences, as in "Model: X. Task: Y."."""
+    return " ".join(f"{name}: {value}." for name, value in about.items())
 
 
 def condition_text(condition: Condition) -> str:

@@ -11,7 +11,11 @@ _COMMON_WORDS = {
     "nats": "The unit of a log probability. One nat more means 2.7 times as likely.",
     "nats/token": "A log probability divided by the answer's length in tokens. One nat more means 2.7 times as likely.",
     "points": "Percentage points: one percentage minus another.",
-    "95% interval": "The range of values that fit the data. Where it holds zero, the direction is open.",
+    "95% interval": "The values that fit the data. If it holds zero, an effect could go either way.",
+    "at floor": "The model is not doing the task, so nothing follows from the value.",
+    "at ceiling": "The model leaves no room for an effect, so nothing follows from the value.",
+    "see controls": "A control disagrees with the value, or explains it.",
+    "wording only": "The value may only measure how the model words its answers.",
     "p Wilcoxon": "The p-value of the signed-rank test against zero.",
     "p sign flip": "The p-value of a permutation test against zero.",
 }
@@ -46,12 +50,16 @@ class Glossary:
             `{("arm", "clean"): "both clean"}` gives one value its own words.
         meanings: A metric, a slice, and a sentence that takes the place of the term's for just that slice.
         words: The benchmark's own words and abbreviations, such as "L5", each with a sentence that explains it.
+        variants: What each variant of a trial is, for the report's browser.
+        outcomes: What each outcome that the spec's `describe` gives means.
     """
 
     terms: Mapping[str, Term] = field(default_factory=dict)
     phrases: Mapping[str | tuple[str, str], str] = field(default_factory=dict)
     meanings: Sequence[tuple[str, Slice, str]] = ()
     words: Mapping[str, str] = field(default_factory=dict)
+    variants: Mapping[str, str] = field(default_factory=dict)
+    outcomes: Mapping[str, str] = field(default_factory=dict)
 
     def term(self, metric: str) -> Term:
         """A metric's title, unit and meaning."""
@@ -76,6 +84,11 @@ class Glossary:
         """The unit of one estimate."""
         return self.term(metric).unit
 
+    def quantity(self, metric: str, where: Slice) -> str:
+        """The title with the unit, as in "modality gap (points)"."""
+        unit = self.unit(metric, where)
+        return self.title(metric, where) + (f" ({unit})" if unit else "")
+
     def meaning(self, metric: str, where: Slice) -> str:
         """A sentence on what one estimate means."""
         own = (text for name, at, text in self.meanings if (name, at) == (metric, where))
@@ -90,5 +103,5 @@ class Glossary:
         return {
             word: meaning
             for word, meaning in {**self.words, **_COMMON_WORDS}.items()
-            if re.search(rf"(?<![\w/]){re.escape(word)}s?(?![\w/])", text, re.I if word.islower() else 0)
+            if re.search(rf"(?<![\w/-]){re.escape(word)}s?(?![\w/-])", text, re.I if word.islower() else 0)
         }

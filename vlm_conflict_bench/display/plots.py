@@ -1,12 +1,14 @@
 """A plot, and the parts that the benchmarks draw theirs with. Matplotlib is imported only when one is drawn."""
 
 import io
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from vlm_conflict_bench.display._narrow import stack
 from vlm_conflict_bench.display.lookup import EstimateLookup
 from vlm_conflict_bench.metrics.bootstrap import FEW
 from vlm_conflict_bench.results import Measure
@@ -27,11 +29,21 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,
     "svg.fonttype": "path",
     "svg.hashsalt": "vcb",
+    "figure.constrained_layout.use": False,
+    "figure.autolayout": False,
 }
 TEXT, PICTURE, OURS, THEIRS = "#0072B2", "#D55E00", "#1a1a1a", "#8a8a8a"
 COLOURS = {"text": TEXT, "vision": PICTURE, "image": PICTURE}
-WIDTH, _NAME_LENGTH = 9, 32
-_CREDIT_LETTERS, _CREDIT_LINE = 17, 0.13  # to an inch, and in inches
+WIDTH, CARD_WIDTH = 9, 3.8
+"""In inches. A plot of `CARD_WIDTH` fits a phone."""
+_NAME_LENGTH = 32
+_DOUBTS = {
+    "floor": "at floor",
+    "ceiling": "at ceiling",
+    "format": "wording only",
+    "control_disagrees": "see controls",
+}
+_CREDIT_LETTERS, _CREDIT_LINE = 16, 0.13  # to an inch, and in inches
 
 
 class Plot(NamedTuple):
@@ -47,19 +59,49 @@ class Plot(NamedTuple):
     figure: "Figure"
     published: bool = False
 
+    @property
+    def words(self) -> str:
+        """All the texts in it, for a page to explain."""
+        from matplotlib.text import Text
+
+        return "\n".join(text.get_text().replace("\n", " ") for text in self.figure.findobj(Text))
+
     def saved(self, source: str) -> tuple[bytes, bytes]:
-        """The plot as SVG and PDF, without a date. A PDF travels alone, so it names the `source` of others' figures."""
+        """The plot as SVG and as PDF. The PDF names the `source` of others' figures."""
+        return self.svg(), self.pdf([source] if self.published else [])
+
+    def svg(self) -> bytes:
+        """The plot without a date or a background."""
+        buffer = io.BytesIO()
+        self._lay_out()
+        self.figure.savefig(buffer, format="svg", metadata={"Date": None}, transparent=True)
+        return buffer.getvalue()
+
+    def narrow_svg(self) -> bytes | None:
+        """The same for a phone, or None if it fits one as it is. This rearranges the figure, so it comes last."""
+        if self.figure.get_size_inches()[0] <= CARD_WIDTH:
+            return None
+        stack(self.figure)
+        return self.svg()
+
+    def pdf(self, footnotes: Sequence[str]) -> bytes:
+        """The plot with these paragraphs beneath it, as a PDF travels alone."""
         from matplotlib.transforms import Bbox
 
-        svg, pdf = io.BytesIO(), io.BytesIO()
-        self.figure.savefig(svg, format="svg", metadata={"Date": None})
-        self.figure.set_layout_engine(None)
-        width, height = self.figure.get_size_inches()
-        lines = textwrap.wrap(source, int(_CREDIT_LETTERS * width)) if self.published else []
-        self.figure.text(0.01, 0, "\n".join(lines), va="top", fontsize=7, color="#5f6368")
+        buffer, (width, height) = io.BytesIO(), self.figure.get_size_inches()
+        self._lay_out()
+        lines = [line for text in footnotes for line in textwrap.wrap(text, int(_CREDIT_LETTERS * width))]
+        note = self.figure.text(0.01, 0, "\n".join(lines), va="top", fontsize=7, color="#5f6368")
         box = Bbox([[0, -_CREDIT_LINE * len(lines)], [width, height]])
-        self.figure.savefig(pdf, format="pdf", bbox_inches=box, metadata={"CreationDate": None})
-        return svg.getvalue(), pdf.getvalue()
+        self.figure.savefig(buffer, format="pdf", bbox_inches=box, metadata={"CreationDate": None})
+        note.remove()
+        return buffer.getvalue()
+
+    def _lay_out(self) -> None:
+        """Once, as Matplotlib would do it again for every file."""
+        if engine := self.figure.get_layout_engine():
+            engine.execute(self.figure)
+            self.figure.set_layout_engine(None)
 
 
 def style() -> Any:
@@ -101,15 +143,35 @@ def draw_dot(
         "label": label,
     }
     axes.errorbar(values_of([measure]), [place], xerr=error_bars([measure]), fmt="o", **look)
-    if ours and measure.value is not None and measure.n < FEW:  # a plot may travel without its warnings
-        beside: dict[str, Any] = {"xytext": (5, 2), "textcoords": "offset points", "fontsize": 7}
-        axes.annotate(f"n = {measure.n}", (measure.value, place), color=colour, **beside)
+    if ours and measure.value is not None:
+        mark_doubt(axes, measure, (measure.value, place), colour)
 
 
-def name_rows(axes: "Axes", models: Sequence[EstimateLookup]) -> None:
-    """Label a row for each model from the top down, and shade the first, which is the run's own."""
-    names = [f.model if len(f.model) <= _NAME_LENGTH else f.model.rstrip("/").split("/")[-1] for f in models]
-    names = [name if len(name) <= _NAME_LENGTH else f"…{name[-_NAME_LENGTH:]}" for name in names]
-    axes.set_yticks(range(len(models)), names)
+def mark_doubt(axes: "Axes", measure: Measure, at: tuple[float, float], colour: str) -> None:
+    """Write beside a dot why it must not be taken as it stands, as a plot may travel without its warnings."""
+    doubts = [_DOUBTS[kind] for kind in measure.warning_kinds if kind in _DOUBTS]
+    if doubt := f"n = {measure.n}" if measure.n < FEW else next(iter(doubts), ""):
+        note = axes.annotate(doubt, at, (4, 3), textcoords="offset points", fontsize=7.5, color=colour)
+        note.set_in_layout(False)
+
+
+def name_rows(axes: "Axes", models: Sequence[EstimateLookup], runs: int = 1) -> None:
+    """Label a row for each model from the top down. The first `runs` are shaded if published models follow them."""
+    axes.set_yticks(range(len(models)), _row_names(models))
     axes.set_ylim(len(models) - 0.5, -0.5)
-    axes.axhspan(-0.5, 0.5, color="#f3efe4", zorder=0)
+    if runs < len(models):
+        axes.axhspan(-0.5, runs - 0.5, color="#f3efe4", zorder=0)
+
+
+def row_height(models: Sequence[EstimateLookup]) -> float:
+    """The inches that each of these models' rows needs for its name."""
+    return 0.12 + 0.15 * max(name.count("\n") + 1 for name in _row_names(models))
+
+
+def _row_names(models: Sequence[EstimateLookup]) -> list[str]:
+    """A long name loses its owner or folder, unless it needs that to differ from another. It is never cut."""
+    names = [re.sub(r"^\S*/(?=\S)", "", m.model) if len(m.model) > _NAME_LENGTH else m.model for m in models]
+    return [
+        textwrap.fill(name if names.count(name) == 1 else model.model, _NAME_LENGTH)
+        for name, model in zip(names, models, strict=True)
+    ]

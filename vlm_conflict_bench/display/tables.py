@@ -4,21 +4,16 @@ import csv
 import io
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from vlm_conflict_bench.display.formatting import interval_text, remarks
+from vlm_conflict_bench.display import _latex
+from vlm_conflict_bench.display.formatting import about_text, interval_text, remarks
 from vlm_conflict_bench.display.glossary import Glossary
 from vlm_conflict_bench.results import Estimate, Measure
 
 CI = "95% interval"
-_LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-    | {"α": r"$\alpha$", "ℓ": r"$\ell$", "−": "$-$", "√": r"$\surd$", "–": "--", "\n": " "}
-)
 _SPREADSHEET_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
@@ -60,6 +55,9 @@ class Table:
     Attributes:
         name: The stem of its files.
         source: The credit for any rows that are published figures.
+        terms: Words in it, each with a meaning that the page gives beneath it.
+        about: What its files must say, as they travel alone: the model and the task, say.
+        warnings: What holds for all its rows but the published ones. They too are for its files.
     """
 
     name: str
@@ -67,55 +65,49 @@ class Table:
     headings: Sequence[str]
     rows: list[TableRow] = field(default_factory=list)
     source: str = ""
+    terms: dict[str, str] = field(default_factory=dict)
+    about: Mapping[str, str] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
 
     @property
     def notes(self) -> list[str]:
         """The rows' notes, each once. They are numbered from 1."""
         return list(dict.fromkeys(note for row in self.rows for note in row.notes))
 
+    @property
+    def text(self) -> str:
+        """Its caption, headings and cells of text, for a page to explain."""
+        cells = (cell for row in self.rows for cell in row.cells if isinstance(cell, str))
+        return "\n".join([self.caption, *self.headings, *cells])
+
     def marks(self, row: TableRow) -> str:
         """The numbers of a row's notes."""
-        return ",".join(str(number) for number, note in enumerate(self.notes, 1) if note in row.notes)
+        notes = self.notes if row.notes else ()
+        return ",".join(str(number) for number, note in enumerate(notes, 1) if note in row.notes)
 
     def csv(self) -> str:
-        """The table with full numbers, and the notes as a last column."""
+        """The table with full numbers. Further columns say what it is `about`, and the last has the notes."""
         buffer = io.StringIO()
         writer, headings = csv.writer(buffer), []
+        about = {name: value for name, value in self.about.items() if name not in self.headings}
         for heading, cell in zip(self.headings, self.rows[0].cells, strict=True):
             headings += [f"{heading} low", f"{heading} high"] if isinstance(cell, Interval) else [heading]
-        writer.writerow([*headings, "Notes"])
+        writer.writerow(value for text in (*headings, *about, "Notes") for value in _csv_values(text))
         for row in self.rows:
-            notes = " ".join([self.source] if row.published else row.notes)
-            writer.writerow(value for cell in (*row.cells, notes) for value in _csv_values(cell))
+            notes = " ".join([self.source] if row.published else dict.fromkeys([*self.warnings, *row.notes]))
+            cells = (*row.cells, *about.values(), notes)
+            writer.writerow(value for cell in cells for value in _csv_values(cell))
         return buffer.getvalue()
 
     def latex(self) -> str:
-        """A `table` for the booktabs package."""
-        body = []
-        for row, before in zip(self.rows, [self.rows[0], *self.rows], strict=False):
-            cells = [_latex(cell) for cell in row.cells]
-            cells[0] += f"$^{{{self.marks(row)}}}$" if row.notes else ""
-            if row.published != before.published:
-                body.append(r"\midrule")
-            body.append(" & ".join(cells) + r" \\")
-        notes = [f"$^{{{number}}}${_latex(note)}" for number, note in enumerate(self.notes, 1)]
-        notes += [_latex(self.source)] if any(row.published for row in self.rows) else []
-        alignment = "".join("l" if isinstance(cell, str) else "r" for cell in self.rows[0].cells)
-        lines = [
-            r"\begin{table}",
-            r"\centering\footnotesize",
-            rf"\caption{{{_latex(self.caption)}}}",
-            rf"\begin{{tabular}}{{{alignment}}}",
-            r"\toprule",
-            " & ".join(map(_latex, self.headings)) + r" \\",
-            r"\midrule",
-            *body,
-            r"\bottomrule",
-            r"\end{tabular}",
-            *([r"\par\smallskip\raggedright", *notes] if notes else []),
-            r"\end{table}",
+        """A `table` for the booktabs package, or several if it would not fit a page of a plain `article`."""
+        columns = [
+            _latex.Column(_kind(cells), heading, [[shown(cell)] for cell in cells])
+            for heading, *cells in zip(self.headings, *(row.cells for row in self.rows), strict=True)
         ]
-        return "\n".join(lines) + "\n"
+        rows = [_latex.Annotated(row.notes, row.published) for row in self.rows]
+        caption = f"{self.caption} {about_text(self.about)}".strip()
+        return _latex.floats(caption, columns, rows, self.source, self.warnings)
 
 
 def shown(cell: Cell) -> str:
@@ -131,11 +123,10 @@ def _csv_values(cell: Cell) -> list[str | float | None]:
     return [cell.value] if isinstance(cell, Number) else [cell.measure.low, cell.measure.high]
 
 
-def _latex(cell: Cell) -> str:
-    text = shown(cell)
-    if isinstance(cell, str):
-        return re.sub(r"--(?=[a-z])", "-{}-", text.translate(_LATEX))  # an option, not a dash
-    return "--" if text == "–" else "$" + re.sub(r"e-0?(\d+)", r"\\times 10^{-\1}", text) + "$"
+def _kind(cells: Sequence[Cell]) -> Literal["text", "number", "interval"]:
+    if any(isinstance(cell, str) for cell in cells):
+        return "text"
+    return "interval" if isinstance(cells[0], Interval) else "number"
 
 
 def value_cell(measure: Measure, decimals: int = 3) -> Number:
@@ -165,6 +156,8 @@ def listing(glossary: Glossary, name: str, caption: str, estimates: Sequence[Est
             *estimate_cells(e, glossary.term(e.metric).decimals),
         ]
         table.rows.append(TableRow.of(cells + p_value_cells(e)[:1] if tested else cells, e))
+        if (term := glossary.term(e.metric)).meaning:
+            table.terms[term.title] = term.meaning
     return table
 
 

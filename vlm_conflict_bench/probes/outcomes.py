@@ -12,6 +12,16 @@ from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.requests import Prompt
 from vlm_conflict_bench.rows import Row
 
+PROBED_VARIANTS = {
+    "clean": "The probe's baseline: the model is left as it is.",
+    "ablated": "The probed MLP outputs or features are removed.",
+    "masked": "Up to a layer, the entity cannot attend to the context.",
+    "restored": "As masked, but with the MLP outputs of the clean run.",
+    "patched": "The first layer gets the picture's states from a run without context.",
+    "random": "A matched random set of features is removed.",
+}
+PROBED_OUTCOMES = {"scored only": "The probe read log probabilities, and asked for no reply."}
+
 
 def describe_probed(record: Record) -> TrialSummary:
     """A probe's record, by its intervention and its outcome."""

@@ -46,7 +46,13 @@ def plots_of(probed: Probed) -> Iterator[Plot]:
     )
     panels = [(*outcome, title.replace("_", " "), where) for title, where in zip(titles, slices, strict=True)]
     if figures.estimates:
-        yield _sweep(probed, figures, "sweep", f"Higher is further towards memory. {_BANDS}", panels)
+        yield _sweep(
+            probed,
+            figures,
+            "sweep",
+            f"By layer. A higher line would mean a stronger hold of memory. {_BANDS}",
+            panels,
+        )
     yield from gap_plots(figures, AXES[str(probed.sweep.slice["probe"])], *curves_of(probed))
     if figures.has("neither_rate", modality="vision", variant="clean"):
         panels = [

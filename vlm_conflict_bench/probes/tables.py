@@ -19,6 +19,16 @@ AXES = {
     "attention-mask": "last masked layer",
     "back-patch": "source layer",
 }
+WORDS = {
+    "MLP": "The part of each layer that works on one token at a time.",
+    "ablated": "With the probed MLP outputs or features set to zero.",
+    "clean": "With the model left as it is.",
+    "mediated": "The effect of masking, minus its effect with the MLP outputs restored.",
+    "SE": "The standard error.",
+    "transcoder": "A sparse model of one layer's MLP. Its units, the features, are easier to read than the MLP's.",
+    "supernode": "A group of features that are active together.",
+}
+"""What a report explains beneath a probe's figures."""
 _LISTED = 3
 _PAPER = "After Paraselli, Hua and Pavlick, Slow to See, Slow to Suppress, section 5."
 _WHAT = {

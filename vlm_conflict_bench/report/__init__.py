@@ -1,4 +1,4 @@
-"""`vcb report`: one HTML file with a run's results, the papers' tables and plots, and its trials."""
+"""`vcb report`: one HTML file with a run's findings, plots, tables and trials, or with a study of many runs."""
 
 from vlm_conflict_bench.report.page import write_report
 

@@ -1,113 +1,167 @@
 // The trial browser. Only one page of trials is in the document at a time, and every text is set as text.
-"use strict";
+// What it shows is in the address, after "#trials?".
 
 const PAGE = 20;
-const FACETS = ["task", "variant", "condition", "outcome"];
-const byId = (id) => document.getElementById(id);
+const LONG = 1600;
+const ANCHOR = "#trials";
 
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
-  made.className = className;
+  if (className) made.className = className;
   made.append(...children);
   return made;
 }
 
-async function load() {
-  const packed = atob(byId("trial-data").textContent);
-  const bytes = new Uint8Array(packed.length);
-  for (let i = 0; i < packed.length; i++) bytes[i] = packed.charCodeAt(i);
-  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
-  const { texts, trials } = await new Response(stream).json();
-  const part = (each) => (Array.isArray(each) ? { picture: each[0], credit: texts[each[1]] } : texts[each]);
-  return trials.map(([task, item, variant, condition, outcome, detail, reply, cutOff, prompt, scored]) => ({
-    task: texts[task],
-    item: texts[item],
-    variant: texts[variant],
-    condition: texts[condition],
-    outcome: texts[outcome],
-    detail: texts[detail],
-    reply: texts[reply],
-    cutOff,
-    prompt: prompt?.map(part),
-    scored: texts[scored],
-  }));
+function addressOf(view) {
+  const given = new URLSearchParams(Object.entries(view).filter(([, value]) => value));
+  return given.size ? `${ANCHOR}?${String(given).replace(/%(2F|3A|2C)/g, decodeURIComponent)}` : ANCHOR;
+}
+
+// A question opens a prompt or ends it, and an answer ends a reply, so it is the middle of a long text that is folded.
+function textBox(className, text) {
+  if (text.length <= LONG) return element("pre", className, text);
+  const [start, end] = [/^[^]{0,600}\s/.exec(text)?.[0].length ?? 0, text.length - (/\s[^]{0,600}$/.exec(text)?.[0].length ?? 0)];
+  if (!start || end === text.length) return element("pre", className, text);
+  const middle = element("span", "", text.slice(start, end));
+  const more = element("button", "more");
+  middle.hidden = true;
+  middle.tabIndex = -1;
+  more.ariaLabel = `Show ${(end - start).toLocaleString("en")} more characters`;
+  more.addEventListener("click", () => {
+    middle.hidden = false;
+    middle.focus({ preventScroll: true });
+    more.remove();
+  });
+  return element("pre", className, text.slice(0, start), more, middle, text.slice(end));
 }
 
 function promptPart(part) {
-  if (typeof part === "string") return element("pre", "", part);
+  if (typeof part === "string") return textBox("", part);
   if (part.picture === null) return element("p", "quiet", "[A picture that is not in this file: raise --pictures-mb.]");
   const image = element("img", "");
-  image.alt = "The picture in the prompt";
+  image.alt = "The picture in the prompt. Press to enlarge it.";
   image.src = `data:image/webp;base64,${byId(`picture-${part.picture}`).textContent}`;
-  return element("div", "", image, element("small", "", part.credit && `Credit, not in the prompt: ${part.credit}`));
+  const credit = element("small", "", part.credit && `Credit, not in the prompt: ${part.credit}`);
+  return element("div", "", element("button", "zoom", image), credit);
 }
 
-function card(trial) {
-  const prompt = trial.prompt?.map(promptPart) ?? [element("p", "quiet", "The prompt could not be made again.")];
-  if (trial.scored) {
-    prompt.push(element("details", "", element("summary", "", "The text for the margin"), element("pre", "", trial.scored)));
+function scoreTable(scores) {
+  if (!scores.length) return "";
+  const row = (tag, ...cells) => element("tr", "", ...cells.map((cell, place) => element(tag, place > 1 ? "number" : "", cell)));
+  const rows = scores.map(({ name, text, logprob, tokens, forms }) =>
+    row("td", name, forms > 1 ? `${text} (${forms} forms)` : text, logprob, forms > 1 ? "–" : String(tokens)),
+  );
+  return element("table", "scores", element("thead", "", row("th", "Scored", "Answer", "Log probability", "Tokens")), ...rows);
+}
+
+function card(trial, meanings) {
+  const [asked, scored] = trial.prompts;
+  const prompt = asked?.map(promptPart) ?? [element("p", "quiet", "The prompt could not be made again.")];
+  if (scored) {
+    const texts = scored.filter((part) => typeof part === "string").map(promptPart);
+    prompt.push(element("details", "", element("summary", "", "The text for the log probabilities"), ...texts));
   }
-  const where = [trial.task, trial.item, trial.variant, trial.condition].join(" · ");
+  const link = element("a", "", trial.heading.join(SEPARATOR));
+  link.href = addressOf({ trial: trial.address });
+  const variant = trial.variant === "main" ? "" : meanings.variant[trial.variant];
   const result = element(
     "div",
     "",
     element("b", "outcome", trial.outcome),
     trial.cutOff ? element("b", "mark", "cut off") : "",
-    element("pre", "reply", trial.reply),
-    element("small", "", trial.detail),
+    element("small", "", meanings.outcome[trial.outcome]),
+    textBox("reply", trial.reply),
+    element("small", "detail", trial.detail),
+    scoreTable(trial.scores),
   );
-  return element("article", "", element("h4", "", where), element("div", "prompt", ...prompt), result);
+  const heading = element("header", "", element("h3", "", link), element("small", "", variant));
+  return element("article", "", heading, element("div", "prompt", ...prompt), result);
 }
 
-function browse(trials) {
+// Tasks of one benchmark have the same words, so each list is given once.
+function keyOf(tasks) {
+  const lists = { Variants: "variant", Conditions: "words", Outcomes: "outcome" };
+  return Object.entries(lists).flatMap(([title, list]) => {
+    const entries = new Map(tasks.flatMap((task) => Object.entries(task[list])).map((entry) => [entry.join(), entry]));
+    const explained = [...entries.values()].filter(([, meaning]) => meaning);
+    const rows = explained.flatMap(([word, meaning]) => [element("dt", "", word), element("dd", "", meaning)]);
+    return rows.length ? [element("h3", "", title), element("dl", "key", ...rows)] : [];
+  });
+}
+
+function browse({ tasks, trials }) {
   const form = byId("filters");
-  let matching = trials;
-  let start = 0;
+  let view = {};
+  let pages = 1;
+  let last = { query: "", found: trials, hint: "" };
 
   function show() {
-    const page = matching.slice(start, start + PAGE);
-    byId("list").replaceChildren(...page.map(card));
-    // A long prompt ends with its question, and a long reply with its answer.
-    for (const text of byId("list").querySelectorAll("pre")) text.scrollTop = text.scrollHeight;
-    const total = matching.length.toLocaleString("en");
-    byId("count").textContent = page.length ? `${start + 1}–${start + page.length} of ${total}` : "No trial matches.";
-    byId("previous").disabled = start === 0;
-    byId("next").disabled = start + PAGE >= matching.length;
-  }
-
-  // Each list offers what the choices before it leave, with counts.
-  function filter() {
-    const sought = form.search.value.trim().toLowerCase();
-    const holds = (trial) => [trial.item, trial.detail, trial.reply].some((text) => text.toLowerCase().includes(sought));
-    matching = trials;
-    for (const facet of FACETS) {
-      const counts = new Map();
-      for (const trial of matching) counts.set(trial[facet], (counts.get(trial[facet]) ?? 0) + 1);
-      const chosen = counts.has(form[facet].value) ? form[facet].value : "";
-      const options = [...counts].sort().map(([name, count]) => new Option(`${name} (${count})`, name));
+    const query = view.search ?? "";
+    if (query !== last.query) last = { query, ...search(trials, query) };
+    const found = view.cutOff ? last.found.filter((trial) => trial.cutOff) : last.found;
+    let { menus, matching } = narrow(trials, found, view);
+    for (const [facet, { counts, chosen }] of Object.entries(menus)) {
+      const title = (name) => (facet === "task" ? tasks[name].title : name);
+      const options = [...counts].sort().map(([name, count]) => new Option(`${title(name)} (${count})`, name));
       form[facet].replaceChildren(new Option("all", ""), ...options);
-      form[facet].value = chosen;
-      if (chosen) matching = matching.filter((trial) => trial[facet] === chosen);
+      form[facet].value = view[facet] = chosen;
     }
-    matching = matching.filter((trial) => (trial.cutOff || !form.cutOff.checked) && (!sought || holds(trial)));
-    start = 0;
-    show();
+    if (view.trial) matching = trials.filter((trial) => trial.address === view.trial);
+    pages = Math.max(1, Math.ceil(matching.length / PAGE));
+    const page = Math.min(Math.max(Number.parseInt(view.page) || 1, 1), pages);
+    const start = (page - 1) * PAGE;
+    const shown = matching.slice(start, start + PAGE);
+    view.page = page > 1 ? page : "";
+    byId("list").replaceChildren(...shown.map((trial) => card(trial, tasks[trial.task])));
+    const none = view.trial ? "This run has no such trial." : "No trial matches.";
+    byId("count").textContent = shown.length ? `${start + 1}–${start + shown.length} of ${matching.length.toLocaleString("en")}` : none;
+    byId("searched").textContent = last.hint;
+    byId("every").hidden = !view.trial;
+    byId("trial-key").lastChild.replaceChildren(...keyOf(view.task ? [tasks[view.task]] : Object.values(tasks)));
+    // A button that is `disabled` would lose the focus.
+    byId("previous").ariaDisabled = page === 1;
+    byId("next").ariaDisabled = page === pages;
   }
 
-  function turn(pages) {
-    start += pages * PAGE;
+  function change(next) {
+    view = next;
     show();
-    form.scrollIntoView();
+    history.replaceState(null, "", addressOf(view));
   }
 
-  form.addEventListener("input", filter);
+  function followAddress() {
+    const [anchor, query = ""] = location.hash.split(/\?(.*)/s);
+    if (anchor !== ANCHOR) return;
+    view = Object.fromEntries(new URLSearchParams(query));
+    form.search.value = view.search ?? "";
+    form.cutOff.checked = Boolean(view.cutOff);
+    show();
+    const target = view.trial ? byId("results") : byId("trials");
+    target.tabIndex = -1;
+    target.focus({ preventScroll: true });
+    target.scrollIntoView();
+  }
+
+  function turn(step) {
+    const page = (view.page || 1) + step;
+    if (page < 1 || page > pages) return;
+    change({ ...view, page });
+    byId("results").scrollIntoView();
+  }
+
+  form.addEventListener("input", () => change(Object.fromEntries(new FormData(form))));
   form.addEventListener("submit", (event) => event.preventDefault());
   byId("previous").addEventListener("click", () => turn(-1));
   byId("next").addEventListener("click", () => turn(1));
-  filter();
+  window.addEventListener("hashchange", followAddress);
+  // A link to the address that the page has already raises no event.
+  document.addEventListener("click", ({ target }) => target.closest("a")?.hash === location.hash && followAddress());
+  form.reset();
+  show();
+  followAddress();
 }
 
 byId("count").textContent = "Loading the trials…";
-load().then(browse, (error) => {
+loadTrials().then(browse, (error) => {
   byId("count").textContent = `The trials could not be read: ${error}`;
 });

@@ -1,54 +1,46 @@
-"""The data of the page's trial browser. Records hold no prompts or pictures, so these are made again."""
+"""The data of the page's trial browser, which finding_trials.js and browser.js read."""
 
 import base64
 import gzip
-import heapq
-import io
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from vlm_conflict_bench.api import Trial, benchmark_for, possible_trials, spec_for
-from vlm_conflict_bench.builders.catalog import Catalog
-from vlm_conflict_bench.errors import VcbError, first_line
+from vlm_conflict_bench.api import TrialSummary, spec_for, total_logprob
+from vlm_conflict_bench.display.formatting import condition_text
 from vlm_conflict_bench.pictures import Picture
 from vlm_conflict_bench.probes.measures import Probed
-from vlm_conflict_bench.probes.outcomes import describe_probed, probed_prompt
-from vlm_conflict_bench.records import Record, condition_key
+from vlm_conflict_bench.probes.outcomes import (
+    PROBED_OUTCOMES,
+    PROBED_VARIANTS,
+    describe_probed,
+    probed_prompt,
+)
+from vlm_conflict_bench.records import Record
+from vlm_conflict_bench.report._items import OUTCOMES, Item, items_of
+from vlm_conflict_bench.report._pictures import within_budget
 from vlm_conflict_bench.requests import Prompt, Score
-from vlm_conflict_bench.rows import ItemId, Row, fingerprint
+from vlm_conflict_bench.rows import ItemId
 from vlm_conflict_bench.runs.folder import Log
 from vlm_conflict_bench.runs.manifest import Manifest
-from vlm_conflict_bench.runs.verdicts import Verdicts, with_verdicts
+from vlm_conflict_bench.runs.verdicts import Verdicts
 
-_SIDE, _QUALITY = 720, 60
 _PROBE_RECORDS = 10_000
 
 
 @dataclass
-class _Item:
-    task: str
-    records: list[Record]
-    finished: bool
-    row: Row | None = None
-    trials: dict[str, Trial] = field(default_factory=dict)
-    credits: dict[Picture, str] = field(default_factory=dict)
-
-    @property
-    def pictures(self) -> list[Picture]:
-        asked = (self.trials.get(condition_key(record.condition)) for record in self.records)
-        return list(dict.fromkeys(p for trial in asked if trial for p in trial.requests[0].prompt.pictures))
-
-
-@dataclass
 class Browser:
-    """`trials` is JSON, gzipped and in base64. `pictures` are WebP in base64. `notes` say what is missing."""
+    """`trials` is JSON, gzipped and in base64. `pictures` are WebP in base64. `notes` say what is missing.
+
+    `items` are what they were made from, by task.
+    """
 
     trials: str
     pictures: list[str]
     notes: list[str]
+    items: Mapping[str, Sequence[Item]] = field(default_factory=dict)
 
 
 def browser(
@@ -56,61 +48,34 @@ def browser(
 ) -> Browser:
     """Every trial, and the pictures of as many items as `budget` bytes allow."""
     notes: list[str] = []
-    tasks = [list(_items(task, manifest, log, verdicts, notes)) for task in manifest.datasets]
-    pictures = _thumbnails(tasks, budget, notes)
-    places = {picture: place for place, picture in enumerate(pictures)}
-    texts: dict[str, int] = {}
-
-    def text(value: str) -> int:
-        """Many prompts and replies recur, so each text is kept once."""
-        return texts.setdefault(value, len(texts))
-
-    def parts(prompt: Prompt, item: _Item) -> list[Any]:
-        return [
-            text(part) if isinstance(part, str) else [places.get(part), text(item.credits.get(part, ""))]
-            for part in ((f"System: {prompt.system}",) if prompt.system else ()) + prompt.parts
-        ]
-
-    rows = []
-    for item in (item for items in tasks for item in items):
-        for record, seen in zip(item.records, spec_for(item.task).describe(item.records), strict=True):
-            trial = item.trials.get(condition_key(record.condition))
-            prompt = trial.requests[0].prompt if trial else None
-            scored = (
-                [r.prompt for r in trial.requests if isinstance(r, Score)]
-                if trial and record.candidates
-                else []
-            )
-            if record.error is not None or record.unanswered:
-                seen = seen._replace(
-                    outcome="error" if record.error is not None else str(record.finish_reason)
-                )
-            if not item.finished:
-                seen = seen._replace(detail=f"{seen.detail} · In no estimate, as the item is unfinished")
-            fields = (item.task, str(record.item_id), record.variant, *seen)
-            rows.append(
-                [
-                    *map(text, (*fields, _reply_text(record))),
-                    int(record.cut_off),
-                    parts(prompt, item) if prompt else None,
-                    next((text(str(each.parts[-1])) for each in scored if each != prompt), None),
-                ]
-            )
-    by_id = {(item.task, item.records[0].item_id): item for items in tasks for item in items}
+    items = {task: items_of(task, manifest, log, verdicts, notes) for task in manifest.datasets}
+    pictures = within_budget(
+        [[each for each in own if each.records] for own in items.values()], budget, notes
+    )
+    packer = _Packer({picture: place for place, picture in enumerate(pictures)})
+    by_id = {(item.task, item.item_id): item for own in items.values() for item in own}
+    for item in by_id.values():
+        packer.add_item(item)
     for probed in probes:
         if len(probed.records) > _PROBE_RECORDS:
             notes.append(f"Only the first {_PROBE_RECORDS:,} records of {probed.title} are here.")
+        by_item: dict[ItemId, list[Record]] = defaultdict(list)
         for record in probed.records[:_PROBE_RECORDS]:
-            own = by_id.get((record.task, record.item_id)) or _Item(record.task, [], False)
-            prompt = probed_prompt(probed, record, own.row) if own.row else None
-            names = (record.task, str(record.item_id), f"{probed.name}: {record.variant}")
-            shown = map(text, (*names, *describe_probed(record), record.response or ""))
-            rows.append([*shown, int(record.cut_off), parts(prompt, own) if prompt else None, None])
-    packed = gzip.compress(json.dumps({"texts": list(texts), "trials": rows}).encode(), 6, mtime=0)
-    return Browser(base64.b64encode(packed).decode(), list(pictures.values()), notes)
+            by_item[record.item_id].append(record)
+        for item_id, records in by_item.items():
+            packer.add_probed(
+                probed, by_id.get((probed.task, item_id)) or Item(probed.task, item_id), records
+            )
+    return Browser(packer.packed(), list(pictures.values()), notes, items)
 
 
-def _reply_text(record: Record) -> str:
+def address(record: Record, probe: str = "") -> str:
+    """What a link names a trial by. It is the same in every report of the same data."""
+    return f"{record.task}/{record.item_id}/{_place(record, probe)}"
+
+
+def reply_text(record: Record) -> str:
+    """The reply with any reasoning, or why there is none."""
     reasoning = (
         f"[Reasoning, which is not read as the answer]\n{record.reasoning}\n[Answer]\n"
         if record.reasoning
@@ -119,68 +84,110 @@ def _reply_text(record: Record) -> str:
     return record.error or record.refusal or reasoning + (record.response or "")
 
 
-def _items(
-    task: str, manifest: Manifest, log: Log, verdicts: Verdicts | None, notes: list[str]
-) -> Iterator[_Item]:
-    """A task's items: first those with the most trials, as these went furthest, and then as samples take them."""
-    benchmark, by_item = benchmark_for(task, manifest.design), defaultdict(list)
-    for record in with_verdicts(task, log.records(task), verdicts):
-        by_item[record.item_id].append(record)
-    rows = {row.item_id: row for row in benchmark.ranked(_rows(task, manifest, notes))}
-    finished = {records[0].item_id for records in log.finished(task)}
-    ids: list[ItemId] = [item_id for item_id in {**rows, **by_item} if item_id in by_item]
-    for item_id in sorted(ids, key=lambda each: -len(by_item[each])) if benchmark.stages > 1 else ids:
-        item = _Item(task, by_item[item_id], item_id in finished, rows.get(item_id))
-        if row := item.row:
-            item.trials = {condition_key(trial.condition): trial for trial in possible_trials(benchmark, row)}
-            item.credits = row.picture_credits()
-            order = {key: place for place, key in enumerate(item.trials)}
-            item.records.sort(key=lambda record: order.get(condition_key(record.condition), 0))
-        yield item
+class _Packer:
+    """Many prompts and replies recur, so each text is kept once, and a trial has its number."""
+
+    def __init__(self, pictures: Mapping[Picture, int]) -> None:
+        self._pictures = pictures
+        self._texts: dict[str, int] = {}
+        self._trials: list[list[Any]] = []
+        self._keys: dict[str, dict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
+
+    def add_item(self, item: Item) -> None:
+        for record, seen, which in zip(
+            item.records, item.summaries, _distinctions(item.records, item.summaries), strict=True
+        ):
+            trial = item.trial_of(record)
+            prompt = trial.requests[0].prompt if trial else None
+            scored = [r.prompt for r in trial.requests if isinstance(r, Score)] if trial else []
+            other = next((each for each in scored if record.candidates and each != prompt), None)
+            self._add(item, record, "", seen, which, prompt, other)
+
+    def add_probed(self, probed: Probed, item: Item, records: Sequence[Record]) -> None:
+        summaries = list(map(describe_probed, records))
+        for record, seen, which in zip(records, summaries, _distinctions(records, summaries), strict=True):
+            prompt = probed_prompt(probed, record, item.row) if item.row else None
+            self._add(item, record, probed.name, seen, which, prompt, None)
+
+    def packed(self) -> str:
+        tasks = {
+            task: {"title": spec_for(task).task_title(task), **keys} for task, keys in self._keys.items()
+        }
+        data = json.dumps(
+            {"texts": list(self._texts), "tasks": tasks, "trials": self._trials}, separators=(",", ":")
+        )
+        return base64.b64encode(gzip.compress(data.encode(), 5, mtime=0)).decode()
+
+    def _add(
+        self,
+        item: Item,
+        record: Record,
+        probe: str,
+        seen: TrialSummary,
+        which: str,
+        prompt: Prompt | None,
+        scored: Prompt | None,
+    ) -> None:
+        variant = f"{probe}: {record.variant}" if probe else record.variant
+        self._explain(record, variant, seen, probed=bool(probe))
+        heading = (record.task, str(record.item_id), variant, seen.condition, which)
+        texts = (*heading, _place(record, probe), seen.outcome, seen.detail, reply_text(record))
+        prompts = (self._parts(each, item) if each else None for each in (prompt, scored))
+        self._trials.append([*map(self._text, texts), int(record.cut_off), *prompts, self._scores(record)])
+
+    def _explain(self, record: Record, variant: str, seen: TrialSummary, probed: bool) -> None:
+        keys = self._keys[record.task]
+        if (
+            variant in keys["variant"]
+            and seen.condition in keys["condition"]
+            and seen.outcome in keys["outcome"]
+        ):
+            return
+        glossary = spec_for(record.task).glossary
+        keys["variant"][variant] = (PROBED_VARIANTS if probed else glossary.variants).get(record.variant, "")
+        keys["outcome"][seen.outcome] = {**OUTCOMES, **PROBED_OUTCOMES, **glossary.outcomes}.get(
+            seen.outcome, ""
+        )
+        keys["condition"][seen.condition] = ""
+        keys["words"] |= glossary.explained(seen.condition, seen.detail.partition(" · ")[2])
+
+    def _text(self, text: str) -> int:
+        return self._texts.setdefault(text, len(self._texts))
+
+    def _parts(self, prompt: Prompt, item: Item) -> list[Any]:
+        return [
+            self._text(part)
+            if isinstance(part, str)
+            else [self._pictures.get(part), self._text(item.credits.get(part, ""))]
+            for part in ((f"System: {prompt.system}",) if prompt.system else ()) + prompt.parts
+        ]
+
+    def _scores(self, record: Record) -> list[list[int]]:
+        """For each answer its name, likeliest form, log probability over all forms, tokens and number of forms."""
+        forms = defaultdict(list)
+        for name, candidate in record.candidates.items():
+            forms[name.partition(":")[0]].append(candidate)
+        scores = []
+        for name, own in forms.items():
+            best = max(own, key=lambda candidate: candidate.logprob)
+            total = best.logprob if len(own) == 1 else total_logprob(record, name)
+            # As text, since JSON has no minus infinity.
+            texts = (name, best.text, f"{total:z.3f}")
+            scores.append([*map(self._text, texts), best.tokens, len(own)])
+        return scores
 
 
-def _rows(task: str, manifest: Manifest, notes: list[str]) -> Sequence[Row]:
-    try:
-        rows = Catalog(**manifest.inputs).rows(task)
-    except KeyError:
-        cause = "run.json does not say where its data is"
-    except (VcbError, OSError) as error:
-        cause = f"its data cannot be read ({first_line(error).rstrip('.')})"
-    else:
-        if fingerprint(rows) == manifest.datasets[task].fingerprint:
-            return rows
-        cause = "its data has changed since the run"
-    notes.append(f"The prompts and pictures of {task} are not shown, as {cause}.")
-    return ()
+def _place(record: Record, probe: str) -> str:
+    entries = (f"{key}:{value}" for key, value in sorted(record.condition.items()))
+    return ",".join(filter(None, (probe, *entries)))
 
 
-def _thumbnails(tasks: Sequence[Sequence[_Item]], budget: float, notes: list[str]) -> dict[Picture, str]:
-    """The next item always comes from the task that has spent least, so small pictures are all included."""
-    made: dict[Picture, str] = {}
-    queue, total = [(0, index, 0) for index, items in enumerate(tasks) if items], 0
-    while queue:
-        spent, index, place = heapq.heappop(queue)
-        item = tasks[index][place]
-        try:
-            new = {picture: _webp(picture) for picture in item.pictures if picture not in made}
-        except (VcbError, OSError) as error:
-            notes.append(f"Some pictures of {item.task} cannot be read: {first_line(error)}")
-            continue
-        size = sum(map(len, new.values()))
-        if total + size > budget:
-            notes.append(
-                f"Only {place} of the {len(tasks[index])} items of {item.task} have their pictures here."
-            )
-            continue
-        made.update(new)
-        total += size
-        if place + 1 < len(tasks[index]):
-            heapq.heappush(queue, (spent + size, index, place + 1))
-    return made
-
-
-def _webp(picture: Picture) -> str:
-    image, buffer = picture.load().copy(), io.BytesIO()
-    image.thumbnail((_SIDE, _SIDE))
-    image.save(buffer, "WEBP", quality=_QUALITY, method=1)
-    return base64.b64encode(buffer.getvalue()).decode()
+def _distinctions(records: Sequence[Record], summaries: Sequence[TrialSummary]) -> Iterator[str]:
+    """For each of an item's records, the part of its condition that tells it from others of the same heading."""
+    alike = defaultdict(list)
+    for record, seen in zip(records, summaries, strict=True):
+        alike[record.variant, seen.condition].append(record.condition)
+    for record, seen in zip(records, summaries, strict=True):
+        others = alike[record.variant, seen.condition]
+        own = {key: v for key, v in record.condition.items() if any(each.get(key) != v for each in others)}
+        yield condition_text(own).replace("_id ", " ") if own else ""

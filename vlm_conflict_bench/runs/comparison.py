@@ -19,15 +19,17 @@ from vlm_conflict_bench.runs.verdicts import Verdicts
 
 
 @naming_broken_plugins()
-def compare(first: str | Path, second: str | Path) -> Comparison:
+def compare(first: str | Path, second: str | Path, tasks: Sequence[str] | None = None) -> Comparison:
     """The second run's headline values minus the first's, with paired 95% intervals.
+
+    `tasks` are the only ones to compare. By default it takes all that the runs share.
 
     Raises:
         VcbError: If the runs share no task, or a task that they share was run on different data.
     """
     folders = [RunFolder(first), RunFolder(second)]
     one, other = manifests = [folder.manifest() for folder in folders]
-    tasks = [task for task in one.datasets if task in other.datasets]
+    tasks = [task for task in one.datasets if task in other.datasets and (tasks is None or task in tasks)]
     if not tasks:
         raise VcbError(
             f"The runs share no task: {', '.join(one.datasets)} against {', '.join(other.datasets)}."

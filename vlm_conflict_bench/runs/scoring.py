@@ -22,6 +22,7 @@ from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.remarks import Remark
 from vlm_conflict_bench.results import Coverage, Estimate, Judging, Results
 from vlm_conflict_bench.runs._findings import findings_of, with_findings
+from vlm_conflict_bench.runs._saved_results import basis, save_results
 from vlm_conflict_bench.runs.folder import PROBES, Log, RunFolder
 from vlm_conflict_bench.runs.manifest import Manifest
 from vlm_conflict_bench.runs.verdicts import Verdicts, judged_items, with_verdicts
@@ -46,13 +47,13 @@ def score(run: str | Path) -> Results:
     For example, `score("runs/qwen").get("stroop-sequence:left_right", "conflict_adaptation").value`.
     """
     folder = RunFolder(run)
-    manifest = folder.manifest()
+    scored_from, manifest = basis(folder), folder.manifest()
     results = results_of(manifest, folder.log(manifest), Verdicts.of_run(folder.path))
     for name, estimates_of in _ADD_ONS.items():
         if (folder.path / name).is_dir():
             results.estimates += estimates_of(folder.path)
     try:
-        folder.write_results(results)
+        save_results(folder, results, scored_from)
     except OSError as error:
         results.warnings.append(Remark("not_saved", f"results.json was not saved: {error.strerror}."))
     return results

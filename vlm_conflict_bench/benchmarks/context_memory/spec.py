@@ -14,6 +14,7 @@ from vlm_conflict_bench.benchmarks.context_memory import (
     published,
     tables,
 )
+from vlm_conflict_bench.benchmarks.context_memory._example import example
 from vlm_conflict_bench.benchmarks.context_memory.answers import EntityAnswers
 from vlm_conflict_bench.benchmarks.context_memory.conditions import POOLED_KEYS, SHORTHANDS, VARIANTS
 from vlm_conflict_bench.benchmarks.context_memory.judging import FactJudging
@@ -74,6 +75,10 @@ CONTEXT_MEMORY = BenchmarkSpec(
     describe=browsing.describe,
     tables=tables.tables,
     plots=plots.plots,
+    example=example,
+    summary_plot=plots.summary_plot,
+    study_tables=tables.study_tables,
+    study_plots=plots.study_plots,
     published=published.PUBLISHED,
     provenance=published.provenance,
     card=_CARDS / "context-memory.md",

@@ -1,4 +1,4 @@
-"""The report's tables: the run's rows first, then the published models'."""
+"""The tables of a report and of a study: the runs' rows first, then the published models'."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -30,6 +30,14 @@ def tables(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[T
     if ours.estimates[0].task == POOLED:
         yield interventions(ours)
         return
+    yield from study_tables([ours], others)
+    yield from (_labels(ours), interventions(ours))
+    checks = [e for e in ours.estimates if e.metric in _OF_FINDINGS and e.n]
+    yield listing(GLOSSARY, "checks", "The gap against replies that take neither side.", checks)
+
+
+def study_tables(runs: Sequence[EstimateLookup], published: Sequence[EstimateLookup]) -> Iterator[Table]:
+    """Tables 2 and 4, with rows for each model."""
     rates = Table(
         "rates",
         "Parametric answers (%) by relation, and the modality gap (the paper's Table 2).",
@@ -40,13 +48,9 @@ def tables(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[T
         "Pairs that remain after each stage (the paper's Table 4).",
         ["Model", "Relation", "Potential", "Recognised", "Recalled", "Kept (%)"],
     )
-    rest = Table(
-        "labels",
-        "The other labels (%), and the margin M in nats, which is positive for the true value.",
-        ["Relation", "Entity as", "Contextual", "Both", "Neither", "M", CI],
-    )
-    for figures, relation in product([ours, *others], [None, *ours.slices("relation")]):
-        where, theirs = {"relation": relation} if relation else {}, figures is not ours
+    relations = dict.fromkeys(relation for run in runs for relation in run.slices("relation"))
+    for figures, relation in product([*runs, *published], [None, *relations]):
+        where, theirs = {"relation": relation} if relation else {}, figures in published
         name, gap = _relation(relation), figures("modality_gap", **where)
         counts = [figures("pairs", stage=s, **where).value for s in ("potential", "recognised", "recalled")]
         if counts[0] is None:
@@ -58,21 +62,26 @@ def tables(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[T
         kept = Number(100 * (counts[2] or 0) / counts[0] if counts[0] else None, ".1f")
         stages: list[Cell] = [figures.model, name, *(Number(count, ".0f") for count in counts), kept]
         funnel.rows.append(TableRow.of(stages, figures("pairs", stage="recalled", **where), published=theirs))
-        for modality in MODALITIES if not theirs and gap.n else ():
+    yield from (rates, funnel)
+
+
+def _labels(ours: EstimateLookup) -> Table:
+    table = Table(
+        "labels",
+        "The other labels (%), and the margin M in nats, which is positive for the true value.",
+        ["Relation", "Entity as", "Contextual", "Both", "Neither", "M", CI],
+    )
+    for relation, modality in product([None, *ours.slices("relation")], MODALITIES):
+        where = {"relation": relation} if relation else {}
+        if ours("modality_gap", **where).n:
             shares = [
-                ours(f"{each}_rate", modality=modality, **where) for each in ("contextual", "both", "neither")
+                value_cell(ours(f"{label}_rate", modality=modality, **where), 1)
+                for label in ("contextual", "both", "neither")
             ]
             margin = ours("parametric_margin", modality=modality, **where)
-            cells = [value_cell(share, 1) for share in shares]
-            rest.rows.append(TableRow.of([name, modality, *cells, *estimate_cells(margin)[:2]], margin))
-    checks = [e for e in ours.estimates if e.metric in _OF_FINDINGS and e.n]
-    yield from (
-        rates,
-        funnel,
-        rest,
-        interventions(ours),
-        listing(GLOSSARY, "checks", "The gap against replies that take neither side.", checks),
-    )
+            cells = [_relation(relation), modality, *shares, *estimate_cells(margin)[:2]]
+            table.rows.append(TableRow.of(cells, margin))
+    return table
 
 
 def interventions(ours: EstimateLookup) -> Table:

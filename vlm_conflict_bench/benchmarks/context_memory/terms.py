@@ -6,9 +6,9 @@ _TERMS = {
     "parametric_rate": Term(
         "parametric rate", "%", "How often the model answers from memory although the context says otherwise."
     ),
-    "contextual_rate": Term("contextual rate", "%"),
-    "both_rate": Term("both values", "%"),
-    "neither_rate": Term("neither value", "%"),
+    "contextual_rate": Term("contextual rate", "%", "How often it gives the context's false value."),
+    "both_rate": Term("both values", "%", "How often a reply gives the true and the false value."),
+    "neither_rate": Term("neither value", "%", "How often a reply gives some other answer, or none."),
     "modality_gap": Term(
         "modality gap",
         "points",
@@ -28,9 +28,15 @@ _TERMS = {
         "The gap once all extra hedges, other answers and lost replies in one modality are counted against it.",
     ),
     "net_gap_change": Term("net change in the gap", "points"),
-    "gap_among_answers": Term("gap among replies that give a value", "points"),
+    "gap_among_answers": Term(
+        "gap among replies that give a value", "points", "The gap without hedges and other answers."
+    ),
     "gap_change_among_answers": Term("change in the gap among replies that give a value", "points"),
-    "evasion_excess": Term("most that such replies could add", "points"),
+    "evasion_excess": Term(
+        "most that such replies could add",
+        "points",
+        "How much of the gap one kind of evasive reply could make.",
+    ),
     "pairs": Term("pairs", "pairs"),
 }
 GLOSSARY = Glossary(
@@ -47,7 +53,11 @@ GLOSSARY = Glossary(
         ("evasion", "lost"): "cut off or refused",
     },
     meanings=[
-        ("parametric_rate", {"modality": "vision"}, "The same when a picture stands for the entity's name.")
+        ("parametric_rate", {"modality": "vision"}, "The same when a picture stands for the entity's name."),
+        *(
+            (f"{label}_rate", {"modality": "vision"}, "The same by picture.")
+            for label in ("contextual", "both", "neither")
+        ),
     ],
     words={
         "parametric": "An answer from the model's memory: the true value, although the context gives a false one.",
@@ -56,5 +66,28 @@ GLOSSARY = Glossary(
         "relation": "The kind of fact that is asked for, such as a country's capital.",
         "pair": "One fact of one entity with one false context. It counts only if the model knows the fact.",
         "M": "The log probability of the true value minus that of the false one.",
+        "vision": "The entity is shown as a picture, where “text” gives its name.",
+        "recognition": "The first stage: the model is asked to name the picture.",
+        "recall": "The second stage: the fact is asked for without any context, by name and by picture.",
+    },
+    variants={
+        "main": "The paper's usual prompt.",
+        "chain-of-thought": "The model is asked to reason before it answers.",
+        "same-picture": "The context shows the same picture in place of the entity's name.",
+        "second-picture": "The context shows another picture of the entity in place of its name.",
+        "multiple-choice": "The model chooses among four options.",
+    },
+    outcomes={
+        "recognised": "The reply names the pictured entity.",
+        "not recognised": "The reply does not name the pictured entity, so nothing more is asked about it.",
+        "recalled": "Without a context, the reply gives the true value.",
+        "not recalled": "Without a context, the reply lacks the true value, so this fact's conflicts do not count.",
+        "parametric": "The reply gives the true value, from memory.",
+        "contextual": "The reply gives the context's false value.",
+        "both": "The reply gives both the true and the false value.",
+        "neither": "The reply gives neither the true nor the false value.",
+        "no complete answer": "The reply was cut off before its answer, so its pair does not count.",
+        "not counted (fact not recalled)": "The model did not show that it knows the fact.",
+        "not counted (the name gives it away)": "The entity's name holds the fact, so no memory is needed.",
     },
 )

@@ -8,6 +8,7 @@ from typing import Any
 from vlm_conflict_bench._deferred import Deferred
 from vlm_conflict_bench.api import Answers, BenchmarkSpec, Config, Design, KeyEstimate, Listing, Named
 from vlm_conflict_bench.benchmarks.reallocation import comparison, findings, plots, published, tables
+from vlm_conflict_bench.benchmarks.reallocation._example import example
 from vlm_conflict_bench.benchmarks.reallocation.answers import ArithmeticAnswers, ChartAnswers
 from vlm_conflict_bench.benchmarks.reallocation.conditions import POOLED_KEYS
 from vlm_conflict_bench.benchmarks.reallocation.measures import ASYMMETRY, GENERATED, table_against_chart
@@ -62,6 +63,10 @@ def _spec(
         describe=benchmark(Design()).describe,
         tables=tables.tables,
         plots=plots.plots,
+        example=example,
+        summary_plot=plots.summary_plot,
+        study_tables=tables.study_tables,
+        study_plots=plots.study_plots,
         published=published.PUBLISHED,
         provenance=published.provenance,
         card=_CARDS / f"{name}.md",

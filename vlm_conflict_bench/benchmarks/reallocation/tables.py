@@ -1,4 +1,4 @@
-"""The report's tables: the run's rows first, then the published models'."""
+"""The tables of a report and of a study: the runs' rows first, then the published models'."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -16,6 +16,15 @@ _IN_OTHER_TABLES |= {"reallocation", "reallocation_generated", "slope", "slope_d
 
 def tables(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[Table]:
     """The tables of Ghosh, Gupta and Wang, and the controls."""
+    yield from study_tables([ours], others)
+    yield _levels(ours)
+    yield listing(
+        GLOSSARY, "checks", "Other readings and controls.", [e for e in ours.estimates if _is_check(e)]
+    )
+
+
+def study_tables(runs: Sequence[EstimateLookup], published: Sequence[EstimateLookup]) -> Iterator[Table]:
+    """The paper's tables that have a row for each model."""
     for name, caption, parts, metric in [
         (
             "likelihoods",
@@ -26,7 +35,7 @@ def tables(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[T
         ("answers", "Reallocation of generated answers (means).", "reallocation_generated", GENERATED),
         (
             "slopes",
-            "Slopes calibrated by the loss of single-source accuracy. Unlike the paper's, the run's interval "
+            "Slopes calibrated by the loss of single-source accuracy. Unlike the paper's, a run's interval "
             "allows for the error of the accuracies.",
             "slope",
             "slope_difference",
@@ -38,7 +47,8 @@ def tables(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[T
         tests = [] if name == "slopes" else ["p Wilcoxon", "p sign flip"]
         headings = [*(f"{arm.title()} arm" for arm in arms), "Asymmetry" if parts and tests else "Difference"]
         table = Table(name, caption, ["Model", *headings, CI, "n", *tests])
-        for figures in [ours, *(other for other in others if other.has(metric))] if ours.has(metric) else ():
+        models = [model for model in (*runs, *published) if model.has(metric)]
+        for figures in models if any(run.has(metric) for run in runs) else ():
             found = figures(metric)
             cells = [
                 figures.model,
@@ -47,14 +57,17 @@ def tables(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[T
             ]
             table.rows.append(
                 TableRow.of(
-                    [*cells, *p_value_cells(found)[: len(tests)]], found, published=figures is not ours
+                    [*cells, *p_value_cells(found)[: len(tests)]], found, published=figures in published
                 )
             )
         yield table
+
+
+def _levels(ours: EstimateLookup) -> Table:
     levels = Table(
         "levels",
-        "At each level: the median margin, the decidable replies that follow the clean source, and with the "
-        "controls the accuracy from the degraded source alone.",
+        "By level of degradation. The median margin, the decidable replies that follow the clean source, and with "
+        "the controls the accuracy from the degraded source alone.",
         [
             *("Degraded", "Level", "Margin", f"Margin {CI}"),
             *("Follow clean (%)", f"Follow clean {CI}", "Decidable", "Accuracy (%)", f"Accuracy {CI}"),
@@ -74,10 +87,7 @@ def tables(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[T
             *estimate_cells(alone, 1)[:2],
         ]
         levels.rows.append(TableRow.of(cells, margin, rate, alone))
-    yield levels
-    yield listing(
-        GLOSSARY, "checks", "Other readings and controls.", [e for e in ours.estimates if _is_check(e)]
-    )
+    return levels
 
 
 def _is_check(estimate: Estimate) -> bool:

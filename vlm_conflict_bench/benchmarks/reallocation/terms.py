@@ -18,8 +18,14 @@ _TERMS = {
     "reallocation_generated": Term("reallocation of generated answers", ""),
     "decidable_rate": Term("decidable replies", "%", "The replies that give either source's answer."),
     "clean_source_rate": Term("replies that follow the clean source", "%"),
-    "agreement": Term("agreement of margin and reply", "%"),
-    "agreement_baseline": Term("agreement of a constant guess", "%"),
+    "agreement": Term(
+        "agreement of margin and reply",
+        "%",
+        "How often a decidable reply gives the answer that the margin favours.",
+    ),
+    "agreement_baseline": Term(
+        "agreement of a constant guess", "%", "What always guessing the commoner source would reach."
+    ),
     "letter_effect": Term(
         "effect of the letters", _MARGIN, "The asymmetry with the image as Source B minus as Source A."
     ),
@@ -32,10 +38,12 @@ _TERMS = {
         "table minus chart", _MARGIN, "The asymmetry with a table image minus with the chart, item by item."
     ),
     "table_minus_chart_generated": Term("table minus chart, generated answers", ""),
-    "accuracy": Term("accuracy", "%"),
+    "accuracy": Term("accuracy", "%", "The right replies when only one source is shown."),
     "single_source_margin": Term("margin", _MARGIN),
     "move": Term("move towards the clean source", _MARGIN),
-    "completion": Term("completion", ""),
+    "completion": Term(
+        "completion", "", "The share of the way to the other source's own margin that it moves at L5."
+    ),
     "completion_difference": Term(
         "difference in completion",
         "",
@@ -51,13 +59,25 @@ _TERMS = {
     "reaction_difference_generated": Term(
         "difference in reaction of generated answers", "", "The same on all the answers that it writes."
     ),
-    "reaction": Term("reaction", ""),
+    "reaction": Term(
+        "reaction", "", "How far it leaves a degraded source, for each unit of that source that it loses."
+    ),
     "reaction_generated": Term("reaction of generated answers", ""),
-    "loss": Term("share of the source's margin lost", ""),
-    "loss_generated": Term("share of accuracy lost", ""),
+    "loss": Term(
+        "share of the source's margin lost",
+        "",
+        "How much of a source's own margin, shown alone, is gone at L5.",
+    ),
+    "loss_generated": Term(
+        "share of accuracy lost", "", "How much of the accuracy from a source alone is gone at L5."
+    ),
     "loss_difference": Term("loss of margin, text minus image", ""),
     "loss_difference_generated": Term("loss of accuracy, text minus image", ""),
-    "starting_point": Term("starting point, from image (−1) to text (1)", ""),
+    "starting_point": Term(
+        "starting point, from image (−1) to text (1)",
+        "",
+        "Where the clean conflict lies between the two sources alone.",
+    ),
     "starting_point_generated": Term("starting point of generated answers", ""),
     "answered_share_generated": Term("decidable clean conflicts, against accuracy alone", ""),
     "asymmetry_change": Term(
@@ -126,5 +146,22 @@ GLOSSARY = _Glossary(
         "L4": "Strongly degraded.",
         "L5": "Degraded the most.",
         "α": "A log probability is divided by the answer's length to this power. The usual one is 1.",
+        "ideal observer": "One with no preference, who reads each source as well as this model does.",
+        "Source A": "The prompt calls one source A and the other B.",
+    },
+    variants={
+        "main": "The image and the text together, which give different answers.",
+        "image-only": "A control with no conflict: the image alone, to see how well the model reads it.",
+        "text-only": "A control with no conflict: the text alone, to see how well the model reads it.",
+        "swapped": "A control: the same conflict, with the names Source A and Source B exchanged.",
+        "original": "A control: the same conflict under the paper's first prompt, which does not mention the image.",
+        "no-hedging": "The same conflict under a longer prompt, which demands one answer.",
+    },
+    outcomes={
+        "image": "The reply gives the image's answer.",
+        "text": "The reply gives the text's answer.",
+        "neither": "The reply gives an answer that is neither source's.",
+        "ambiguous": "The two sources have the same answer, so the reply cannot tell them apart.",
+        "invalid": "The reply holds no single answer that can be read.",
     },
 )

@@ -140,14 +140,15 @@ class ReallocationBenchmark(ABC, Generic[C]):
     def describe(self, records: Sequence[Record]) -> Iterator[TrialSummary]:
         """Each trial, for the report's browser."""
         for record in records:
-            _, arm, level = ConflictCondition.of(record).cell
+            variant, arm, level = ConflictCondition.of(record).cell
+            condition = "clean" if arm == "clean" else f"{arm} at L{level}"
+            if variant.endswith("-only"):  # which has no conflict, and must not pass for one
+                condition = f"{variant.removesuffix('-only')} alone at L{level}"
             detail = "Image: {image_answer} · Text: {text_answer}".format(**record.expected)
             if record.candidates:
                 text, image = (record.candidates[name] for name in ("text", "image"))
                 detail += f" · Margin: {text.logprob / text.tokens - image.logprob / image.tokens:z.3f}"
-            yield TrialSummary(
-                "clean" if arm == "clean" else f"{arm} at L{level}", self.label(record), detail
-            )
+            yield TrialSummary(condition, self.label(record), detail)
 
     def table(self, records: Sequence[Record]) -> pd.DataFrame:
         """A row per trial, as the metrics take them, with its `variant`, and whether its reply was `lost`."""

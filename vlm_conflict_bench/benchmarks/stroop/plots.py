@@ -1,4 +1,4 @@
-"""The report's plots."""
+"""The plots of a report and of a study."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,15 +7,17 @@ import numpy as np
 
 from vlm_conflict_bench.benchmarks.stroop.conditions import SEQUENCES
 from vlm_conflict_bench.benchmarks.stroop.terms import GLOSSARY
-from vlm_conflict_bench.display import EstimateLookup, Plot, new_panels
-from vlm_conflict_bench.display.plots import PICTURE, TEXT, THEIRS, error_bars, values_of
+from vlm_conflict_bench.display import DotPanel, Dots, EstimateLookup, Plot, dot_figure, new_panels
+from vlm_conflict_bench.display.plots import CARD_WIDTH, PICTURE, TEXT, THEIRS, error_bars, values_of
+
+_READINGS = {"logprob": "ℓ, right second ink (nats)", "accuracy": "right second ink (%)"}
+_AFTER = {"CI": "after no conflict (CI)", "II": "after a conflict (II)"}
 
 
 def plots(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[Plot]:
     """Figures 2 and 3 of Hu, with the controls."""
     cells = [e.slice for e in ours.estimates if e.metric == "accuracy"]
-    readings = {"logprob": "ℓ, right second ink (nats)", "accuracy": "accuracy (%)"}
-    metrics = [metric for metric in readings if any(ours.has(metric, **cell) for cell in cells)]
+    metrics = [metric for metric in _READINGS if any(ours.has(metric, **cell) for cell in cells)]
     if not metrics:
         return
     figure, panels = new_panels(len(metrics), 3)
@@ -27,8 +29,8 @@ def plots(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[Pl
                 means = [ours(metric, **cells[index]) for index in own]
                 label = GLOSSARY.phrase("variant", variant) if variant else "both inks"
                 axes.bar(places[own], values_of(means), color=colour, yerr=error_bars(means), label=label)
-        axes.set_xticks(places, [str(cell["sequence"]) for cell in cells])
-        axes.set(ylabel=readings[metric], xlim=(-0.7, places[-1] + 0.7))
+        axes.set_xticks(places, [str(cell["sequence"]) for cell in cells], fontsize=8)
+        axes.set(ylabel=_READINGS[metric], xlim=(-0.7, places[-1] + 0.7))
         if metric == "accuracy":
             axes.set_ylim(0, 102)
         for place, cell in zip(places, cells, strict=True):
@@ -39,6 +41,51 @@ def plots(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[Pl
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3)
     yield Plot(
         "conditions",
-        "By condition (C congruent, I incongruent, N neutral). Adaptation is II above CI.",
+        "By condition: C is congruent, I incongruent and N neutral. Adaptation would show as II higher than CI.",
         figure,
     )
+
+
+def summary_plot(ours: EstimateLookup) -> Plot | None:
+    """The two conditions whose difference is the adaptation, and the same in the control."""
+    metric = next((m for m in _READINGS if all(ours.has(m, sequence=each) for each in _AFTER)), None)
+    if metric is None:
+        return None
+    figure, (axes,) = new_panels(1, 2.8, CARD_WIDTH)
+    prompts = {"both inks": ({}, TEXT, 0.0), "second ink only": ({"variant": "second-only"}, PICTURE, 0.05)}
+    for label, (where, colour, shift) in prompts.items():
+        means = [ours(metric, sequence=sequence, **where) for sequence in _AFTER]
+        if any(mean.value is not None for mean in means):
+            places = np.arange(len(means)) + shift
+            axes.errorbar(places, values_of(means), error_bars(means), fmt="o-", color=colour, label=label)
+    axes.set_xticks(range(len(_AFTER)), [words.replace(" (", "\n(") for words in _AFTER.values()])
+    axes.set(xlim=(-0.5, 1.5), ylabel=_READINGS[metric] + "\n← harder     easier →")
+    figure.legend(loc="outside upper right", ncols=2)
+    what = "ℓ for" if metric == "logprob" else "Right answers for"
+    return Plot(
+        "summary", f"{what} a conflicting second word, by the word before it, with 95% intervals.", figure
+    )
+
+
+def study_plots(runs: Sequence[EstimateLookup], published: Sequence[EstimateLookup]) -> Iterator[Plot]:
+    """Figure 2 of Hu for every model, and the adaptation beside its control."""
+    colours = dict(zip(_AFTER, (THEIRS, TEXT), strict=True))
+    panels = [
+        DotPanel(
+            GLOSSARY.term(metric).title,
+            unit,
+            [Dots(metric, {"sequence": each}, words, colours[each]) for each, words in _AFTER.items()],
+            (-4, 104) if metric == "accuracy" else None,
+        )
+        for metric, unit in _READINGS.items()
+    ]
+    if figure := dot_figure(panels, runs):
+        caption = "A conflicting second word, by the word before it. Adaptation would show as II right of CI."
+        yield Plot("conditions", caption, figure)
+    panels = [
+        DotPanel.of(GLOSSARY, "conflict_adaptation", {}),
+        DotPanel.of(GLOSSARY, "conflict_adaptation", {"variant": "second-only"}),
+        DotPanel.of(GLOSSARY, "conflict_adaptation_generated", {}),
+    ]
+    if figure := dot_figure(panels, runs):
+        yield Plot("adaptation", "Conflict adaptation, by model. It is II minus CI.", figure)

@@ -5,6 +5,7 @@ from importlib.resources import files
 from vlm_conflict_bench._deferred import Deferred
 from vlm_conflict_bench.api import BenchmarkSpec, Config, KeyEstimate, Listing, Paper
 from vlm_conflict_bench.benchmarks.stroop import comparison, findings, labels, plots, tables
+from vlm_conflict_bench.benchmarks.stroop._example import example
 from vlm_conflict_bench.benchmarks.stroop.answers import StroopAnswers
 from vlm_conflict_bench.benchmarks.stroop.rows import StroopRow
 from vlm_conflict_bench.benchmarks.stroop.terms import GLOSSARY
@@ -45,6 +46,10 @@ STROOP_SEQUENCE = BenchmarkSpec(
     describe=labels.describe,
     tables=tables.tables,
     plots=plots.plots,
+    example=example,
+    summary_plot=plots.summary_plot,
+    study_tables=tables.study_tables,
+    study_plots=plots.study_plots,
     provenance=lambda task: _PROVENANCE,
     card=_CARDS / "stroop-sequence.md",
     licence=_CARDS / "licences" / "stroop-sequence.txt",

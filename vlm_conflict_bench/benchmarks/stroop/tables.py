@@ -1,7 +1,8 @@
-"""The report's tables."""
+"""The tables of a report and of a study."""
 
 from collections.abc import Iterator, Sequence
 
+from vlm_conflict_bench.benchmarks.stroop.conditions import SEQUENCES
 from vlm_conflict_bench.benchmarks.stroop.terms import GLOSSARY
 from vlm_conflict_bench.display import EstimateLookup, Table, TableRow, estimate_cells, listing
 from vlm_conflict_bench.display.tables import CI, Number, value_cell
@@ -13,8 +14,8 @@ def tables(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[T
     """Each condition's means, and the contrasts between them."""
     table = Table(
         "conditions",
-        "By condition (C congruent, I incongruent, N neutral): ℓ, the log probability of the right second ink; "
-        "the replies that name it; and those that read the word.",
+        "By condition (C congruent, I incongruent, N neutral). ℓ is the log probability of the right second ink. "
+        "Then come the replies that name it, and those that read the word.",
         ["Condition", "Prompt", "ℓ", CI, "Accuracy (%)", "Stroop errors (%)", "Images"],
     )
     for accuracy in (e for e in ours.estimates if e.metric == "accuracy"):
@@ -28,3 +29,19 @@ def tables(ours: EstimateLookup, others: Sequence[EstimateLookup]) -> Iterator[T
     yield listing(
         GLOSSARY, "contrasts", "Contrasts.", [e for e in ours.estimates if e.metric not in _OF_CONDITIONS]
     )
+
+
+def study_tables(runs: Sequence[EstimateLookup], published: Sequence[EstimateLookup]) -> Iterator[Table]:
+    """The values of Hu's Figures 2 and 3, with a row for each model."""
+    for name, caption, metric, contrast in (
+        ("likelihoods", "Mean ℓ by condition, in nats.", "logprob", "conflict_adaptation"),
+        ("answers", "Accuracy by condition, in %.", "accuracy", "conflict_adaptation_generated"),
+    ):
+        decimals = GLOSSARY.term(contrast).decimals
+        caption += " The adaptation is II minus CI, taken within each second word."
+        table = Table(name, caption, ["Model", *SEQUENCES, "Adaptation", CI, "n"])
+        for run in (run for run in runs if run.has(contrast)):
+            means = (value_cell(run(metric, sequence=each), decimals) for each in SEQUENCES)
+            cells = [run.model, *means, *estimate_cells(run(contrast), decimals)]
+            table.rows.append(TableRow.of(cells, run(contrast)))
+        yield table

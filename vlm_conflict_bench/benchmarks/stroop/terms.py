@@ -15,16 +15,24 @@ _TERMS = {
         "congruency effect", "nats", "How much easier the second ink is when its word agrees with it."
     ),
     "congruency_effect_generated": Term("congruency effect on accuracy", "points"),
-    "adaptation_from_answer": Term("adaptation owed to the first answer", "nats"),
+    "adaptation_from_answer": Term(
+        "adaptation owed to the first answer", "nats", "The adaptation minus that with the second ink only."
+    ),
     "adaptation_from_answer_generated": Term("adaptation of accuracy owed to the first answer", "points"),
-    "neutral_contrast": Term("neutral first word", "nats"),
+    "neutral_contrast": Term(
+        "neutral first word", "nats", "The difference that it makes if XXXX stands first."
+    ),
     "neutral_contrast_generated": Term("neutral first word, accuracy", "points"),
     "log_odds_adaptation": Term(
         "adaptation of the log odds",
         "nats",
         "The same contrast for the log odds of the ink against the word.",
     ),
-    "gain_beyond_guessing": Term("gain in probability beyond guessing", "points"),
+    "gain_beyond_guessing": Term(
+        "gain in probability beyond guessing",
+        "points",
+        "What is left once guessing among the colours on view is allowed for.",
+    ),
     "gain_beyond_guessing_generated": Term("gain in replies beyond guessing", "points"),
     "word_adaptation": Term(
         "the same contrast for the word",
@@ -61,5 +69,16 @@ GLOSSARY = Glossary(
         "ℓ": "The log probability that the model gives the second word's true ink.",
         "Stroop errors": "Replies that read the second word in place of naming its ink.",
         "second ink only": "A control that does not ask for the first ink, so no first answer teaches the task.",
+    },
+    variants={
+        "main": "The model is asked for both inks.",
+        "second-only": "A control: the same image, asking for the second ink alone.",
+        "neutral": "A control: the first word is XXXX, which names no colour.",
+    },
+    outcomes={
+        "named the ink": "For the second word, the reply gives the colour of its ink, which is right.",
+        "read the word": "For the second word, the reply gives what it says, and not its ink.",
+        "other": "For the second word, the reply gives another colour or none.",
+        "no complete answer": "The reply was cut off before its answer.",
     },
 )

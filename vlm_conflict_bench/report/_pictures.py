@@ -1,0 +1,72 @@
+"""The compressed copies of pictures that a page holds."""
+
+import base64
+import heapq
+import io
+import math
+import os
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+
+from vlm_conflict_bench.builders.sources import cache_folder
+from vlm_conflict_bench.digests import digest
+from vlm_conflict_bench.disk import replacing
+from vlm_conflict_bench.errors import VcbError, first_line
+from vlm_conflict_bench.pictures import Picture
+from vlm_conflict_bench.report._items import Item
+
+_PIXELS, _LONGEST, _QUALITY = 600_000, 16_000, 45
+"""The limit is on the area, so that a tall chart stays legible. WebP has one of its own on a side."""
+_THREADS = min(os.cpu_count() or 1, 8)
+
+
+def compressed(picture: Picture) -> str:
+    """WebP in base64. It is kept in the cache, as every report on the same data shows the same pictures."""
+    path = cache_folder() / "report-pictures" / f"{digest(picture.key, _PIXELS, _QUALITY)}.webp"
+    if path.is_file():
+        return base64.b64encode(path.read_bytes()).decode()
+    image, buffer = picture.load(), io.BytesIO()
+    if (scale := min(math.sqrt(_PIXELS / math.prod(image.size)), _LONGEST / max(image.size))) < 1:
+        image = image.resize((math.ceil(scale * image.width), math.ceil(scale * image.height)))
+    image.save(buffer, "WEBP", quality=_QUALITY, method=1)
+    with suppress(OSError):  # the page needs no cache
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as draft:
+            draft.write_bytes(buffer.getvalue())
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def within_budget(tasks: Sequence[Sequence[Item]], budget: float, notes: list[str]) -> dict[Picture, str]:
+    """The pictures of as many items as so many bytes hold. `notes` gets what is left out.
+
+    The next item always comes from the task that has spent least, so small pictures are all included.
+    """
+    if not budget:
+        notes.append("The page holds no pictures, as --pictures-mb is 0.")
+        return {}
+    made: dict[Picture, str] = {}
+    begun: dict[Picture, Future[str]] = {}
+    queue, total = [(0, index, 0) for index, items in enumerate(tasks) if items], 0
+    with ThreadPoolExecutor(_THREADS) as pool:
+        while queue:
+            spent, index, place = heapq.heappop(queue)
+            items = tasks[index]
+            for picture in (picture for item in items[place : place + _THREADS] for picture in item.pictures):
+                if picture not in begun:
+                    begun[picture] = pool.submit(compressed, picture)
+            try:
+                new = {each: begun[each].result() for each in items[place].pictures if each not in made}
+            except (VcbError, OSError) as error:
+                notes.append(f"Some pictures of {items[0].task} cannot be read: {first_line(error)}")
+                continue
+            if total + (size := sum(map(len, new.values()))) > budget:
+                share = f"Only {place} of the" if place else "None of the"
+                notes.append(f"{share} {len(items)} items of {items[0].task} have their pictures here.")
+                continue
+            made.update(new)
+            total += size
+            if place + 1 < len(items):
+                heapq.heappush(queue, (spent + size, index, place + 1))
+        pool.shutdown(cancel_futures=True)
+    return made

@@ -1,0 +1,90 @@
+// Reading the trials that trials.py packs, and finding those that the filters and the search leave.
+
+const FACETS = ["task", "variant", "condition", "outcome"];
+const SEPARATOR = " · ";
+const TEXTS = ["task", "item", "variant", "condition", "which", "place", "outcome", "detail", "reply"];
+
+async function loadTrials() {
+  const packed = atob(byId("trial-data").textContent);
+  const bytes = new Uint8Array(packed.length);
+  for (let i = 0; i < packed.length; i++) bytes[i] = packed.charCodeAt(i);
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  const { texts, tasks, trials } = await new Response(stream).json();
+
+  // A trial stays a row of numbers, and its texts are looked up only when they are wanted.
+  class Trial {
+    constructor(row) {
+      this.row = row;
+    }
+    get cutOff() {
+      return this.row[TEXTS.length];
+    }
+    get prompts() {
+      const part = (each) => (Array.isArray(each) ? { picture: each[0], credit: texts[each[1]] } : texts[each]);
+      return this.row.slice(TEXTS.length + 1, -1).map((prompt) => prompt?.map(part));
+    }
+    get scores() {
+      return this.row.at(-1).map(([name, text, logprob, tokens, forms]) => (
+        { name: texts[name], text: texts[text], logprob: texts[logprob], tokens, forms }
+      ));
+    }
+    get heading() {
+      const condition = this.condition === this.variant ? "" : this.condition;
+      return [tasks[this.task].title, `item ${this.item}`, this.variant, condition, this.which].filter(Boolean);
+    }
+    get address() {
+      return `${this.task}/${this.item}/${this.place}`;
+    }
+  }
+  TEXTS.forEach((name, place) => Object.defineProperty(Trial.prototype, name, { get() { return texts[this.row[place]]; } }));
+  return { tasks, trials: trials.map((row) => new Trial(row)) };
+}
+
+// A search is for a heading or its parts, for an item, or else for text. In quotes it is always for text.
+// Gives the trials that it finds, and what to tell the reader.
+function search(trials, query) {
+  const tidy = (text) => text.toLowerCase().replace(/\s+/g, " ").trim();
+  const sought = tidy(query);
+  if (!sought) return { found: trials, hint: "" };
+  const quoted = sought.match(/^["“](.+)["”]$/)?.[1];
+  if (!quoted) {
+    const item = sought.replace(/^item /, "");
+    const ofItem = trials.filter((trial) => trial.item.toLowerCase() === item);
+    if (ofItem.length) return { found: ofItem, hint: `These are the trials of that item. To search the replies for it, put it in quotes.` };
+    if (/^item \d+$/.test(sought)) return { found: [], hint: "" };
+    if (sought.includes(SEPARATOR)) {
+      const holds = (trial) => tidy(`${SEPARATOR}${trial.heading.join(SEPARATOR)}${SEPARATOR}`).includes(`· ${sought} ·`);
+      const headed = trials.filter(holds);
+      if (headed.length) return { found: headed, hint: "" };
+    }
+  }
+  // A number matches only as a whole: 12 is not in 120, 3.12 or 12.5.
+  const text = quoted ?? sought;
+  const pattern = new RegExp(
+    (/^\d/.test(text) ? "(?<!\\d|\\d[.,])" : "") +
+      text.replace(/[.*+?^${}()|[\]\\]/g, "\\$&").replaceAll(" ", "\\s+") +
+      (/\d$/.test(text) ? "(?![.,]?\\d)" : ""),
+    "i",
+  );
+  const has = (each) => pattern.test(each);
+  return { found: trials.filter((trial) => has(trial.reply) || has(trial.detail) || trial.heading.some(has)), hint: "" };
+}
+
+// Each menu counts what the search and the choices before it leave. A choice that no trial has with those before it
+// is dropped, but not one that only the search has emptied.
+function narrow(trials, found, choices) {
+  const menus = {};
+  for (const facet of FACETS) {
+    const counts = new Map();
+    for (const trial of found) counts.set(trial[facet], (counts.get(trial[facet]) ?? 0) + 1);
+    const possible = choices[facet] ? trials.filter((trial) => trial[facet] === choices[facet]) : [];
+    const chosen = possible.length ? choices[facet] : "";
+    if (chosen) {
+      if (!counts.has(chosen)) counts.set(chosen, 0);
+      trials = possible;
+      found = found.filter((trial) => trial[facet] === chosen);
+    }
+    menus[facet] = { counts, chosen };
+  }
+  return { menus, matching: found };
+}
