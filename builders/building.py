@@ -41,6 +41,7 @@ def build(
     famous: bool = False,
     sparql: str | None = None,
     reuse: bool = False,
+    cases: str | Path | None = None,
 ) -> dict[str, ConfigEntry]:
     """Write `DATASET[:CONFIG]` to a folder. The arguments are those of `vcb build`.
 
@@ -49,7 +50,12 @@ def build(
     """
     if min(1 if limit is None else limit, 1 if top is None else top) < 1:
         raise VcbError("--limit and --top must be at least 1.")
-    catalog, out = Catalog(entities, domains=domains, seed=seed, size=size, from_sources=True), Path(out)
+    catalog, out = (
+        Catalog(entities, domains=domains, cases=cases, seed=seed, size=size, from_sources=True),
+        Path(out),
+    )
+    if not (name := name or next(iter(catalog.own_tasks()), "")):
+        raise VcbError("Name the dataset to build, or give --cases TABLE.")
     wanted = [] if entities else expand([name])
     harvests = {task: HARVESTED[task] for task in wanted if task in HARVESTED}
     others = [task for task in wanted if task not in harvests]
@@ -116,7 +122,7 @@ def _read_locks(places: Sequence[str | Path]) -> dict[str, list[Locked]]:
 
 def _origin(task: str, catalog: Catalog, seed: int) -> str:
     if catalog.is_given(task):
-        return "the builder's own entity table"
+        return "the builder's own table"
     if task in HARVESTED:
         return f"Wikidata and Commons, {read_lock(table_of(HARVESTED[task]))[0].harvested}"
     return {"seed": f"seed {seed}", "download": "pinned upstream files"}.get(

@@ -2,9 +2,11 @@
 
 import os
 import re
+from itertools import count
 from pathlib import Path
 
-from vlm_conflict_bench.evaluators.engine import EngineOptions
+from vlm_conflict_bench.digests import digest
+from vlm_conflict_bench.evaluators.engine import EngineInfo, EngineOptions
 
 
 def default_folder(options: EngineOptions, shard: tuple[int, int] | None) -> Path:
@@ -24,6 +26,17 @@ def default_folder(options: EngineOptions, shard: tuple[int, int] | None) -> Pat
     typed, standard = (Path("runs", _slug(name) + ending) for name in (options.model, usual))
     folders = [typed, standard, *(Path("runs", _slug(name) + ending) for name in others)]
     return next((folder for folder in folders if (folder / "run.json").exists()), standard)
+
+
+def folder_for(info: EngineInfo, shard: tuple[int, int] | None) -> Path:
+    """The same for a model that is at hand, which may be trained between one call and the next.
+
+    Each state of its weights has a folder. If its engine gives no revision, each call has.
+    """
+    name = _slug(info.model)[-100:] + (f"--shard-{shard[0]}-of-{shard[1]}" if shard else "")
+    if info.revision:
+        return Path("runs", f"{name}--{digest(info.revision)[:8]}")
+    return next(path for number in count(1) if not (path := Path("runs", f"{name}--{number}")).exists())
 
 
 def _spellings(name: str) -> list[str]:

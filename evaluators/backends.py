@@ -1,5 +1,6 @@
 """Choosing an engine: one of ours, or one that another package adds through an entry point."""
 
+from contextlib import closing
 from importlib.metadata import EntryPoint, entry_points
 
 from vlm_conflict_bench._extras import FOR_LOCAL_MODELS, require
@@ -32,6 +33,16 @@ def make_engine(backend: str, options: EngineOptions) -> Engine:
     if reason:
         engine.notes.insert(0, f"Using the {backend} engine, as {reason}.")
     return engine
+
+
+def can_score(backend: str, options: EngineOptions) -> bool | None:
+    """Whether the engine would take `Score` requests, without a model or a call. None if only its server could say."""
+    if backend == "openai" or (backend == "auto" and options.base_url):
+        return None
+    if backend in ("auto", *_NEEDS):
+        return True
+    with closing(make_engine(backend, options)) as engine:
+        return engine.info.can_score
 
 
 def _choose(options: EngineOptions) -> tuple[str, str]:

@@ -103,7 +103,8 @@ class Engine(ABC):
     """Answers requests with one model. A subclass sets `info` when it is made, and implements `run`.
 
     Making one is quick, loads no weights, and raises `VcbError` if the model cannot be run. The runner then calls
-    `check` on a request of each shape, `start` once, `run` as often as it needs, and `close`.
+    `check` on a request of each shape, `start` once, `run` as often as it needs, and `close`. An engine that is
+    itself given to `evaluate` is started by each such call, and is left for its owner to close.
 
     Attributes:
         info: What the run records of the engine.

@@ -1,16 +1,27 @@
-"""`evaluate`: from a model's name to its results."""
+"""`evaluate`: from a model to its results."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from vlm_conflict_bench._plugin_errors import naming_broken_plugins
-from vlm_conflict_bench.api import BenchmarkSpec, Design, Plugin, load_plugins, spec_for
+from vlm_conflict_bench.api import (
+    BenchmarkSpec,
+    Design,
+    ImageDegradation,
+    Plugin,
+    TextDegradation,
+    degradation_for,
+    load_plugins,
+    spec_for,
+)
 from vlm_conflict_bench.disk import read_text, writing
 from vlm_conflict_bench.errors import VcbError
-from vlm_conflict_bench.evaluators._default_folder import default_folder
+from vlm_conflict_bench.evaluators._default_folder import default_folder, folder_for
+from vlm_conflict_bench.evaluators._held import held_engine
 from vlm_conflict_bench.evaluators._recorded import check_answer_start
 from vlm_conflict_bench.evaluators.backends import make_engine
 from vlm_conflict_bench.evaluators.engine import Engine, EngineOptions, Thinking
@@ -24,7 +35,12 @@ from vlm_conflict_bench.runs.folder import RunFolder
 from vlm_conflict_bench.runs.scoring import score
 from vlm_conflict_bench.runs.verdicts import judged_datasets
 
+if TYPE_CHECKING:
+    import torch
+
 _MAX_TEMPLATE_BYTES = 1_000_000
+_LONGEST_OWN_PROMPT = 100_000
+_D = TypeVar("_D", ImageDegradation, TextDegradation)
 
 
 Tasks = str | BenchmarkSpec | Sequence[str | BenchmarkSpec] | None
@@ -32,7 +48,7 @@ Tasks = str | BenchmarkSpec | Sequence[str | BenchmarkSpec] | None
 
 @naming_broken_plugins()
 def evaluate(
-    model: str | Path,
+    model: "str | Path | Engine | torch.nn.Module",
     tasks: Tasks = None,
     *,
     suite: str | None = None,
@@ -62,6 +78,12 @@ def evaluate(
     thinking: bool | str | None = None,
     template_args: Mapping[str, Any] | None = None,
     adapter: str | Path | None = None,
+    processor: Any = None,
+    cases: str | Path | None = None,
+    system: str | None = None,
+    instruction: str | None = None,
+    image_degradation: str | ImageDegradation | None = None,
+    text_degradation: str | TextDegradation | None = None,
 ) -> Results:
     """Run a model on tasks, or resume that run, and score it.
 
@@ -71,7 +93,9 @@ def evaluate(
     A trial that fails does not raise: `Results.complete` is false, and the same call tries it again.
 
     Args:
-        model: A name on the Hub or in an API, or a folder.
+        model: A name on the Hub or in an API, a folder, an `Engine`, or a loaded transformers model, which may be in
+            training and is left as it was found.
+        processor: That of a loaded model.
         tasks: Datasets, tasks as `DATASET:CONFIG`, or specs. By default the `suite` is run.
         processor_args: The values of `--processor-arg`, by name.
         engine_args: The values of `--engine-arg`, by name.
@@ -80,15 +104,16 @@ def evaluate(
         thinking: True or "on", False or "off". By default it is off for a model that has the switch.
         template_args: The values of `--template-arg`, by name.
         adapter: A LoRA adapter's folder, or its name on the Hub as `ID` or `ID@REVISION`.
-        plugins: Python files or specs that define further benchmarks.
+        plugins: Specs, degradations, or Python files that define some.
 
     The other arguments are the options of `vcb eval` that have their names.
 
     Raises:
         VcbError: For anything that the user can mend, if possible before the model is loaded.
     """
+    is_named = isinstance(model, str | os.PathLike)
     options = engine_options(
-        model,
+        os.fspath(model) if isinstance(model, str | os.PathLike) else "",
         chat_template,
         revision=revision,
         dtype=dtype,
@@ -115,9 +140,21 @@ def evaluate(
         judge=judge,
         shard=shard,
         plugins=plugins,
+        cases=cases,
+        system=system,
+        instruction=instruction,
+        image_degradation=image_degradation,
+        text_degradation=text_degradation,
     )
     judging = JudgeOptions(judge) if isinstance(judge, str) else judge
-    return run_plan(plan, options, out, backend, replicas, ray_address, judging)
+    if is_named and processor is None:
+        return run_plan(plan, options, out, backend, replicas, ray_address, judging)
+    if replicas or ray_address:
+        raise VcbError("Ray needs the model by its name or folder, and with no `processor`.")
+    with held_engine(model, processor, backend, options) as engine:
+        folder = RunFolder(out or folder_for(engine.info, plan.selection.shard))
+        plan = plan.resuming(folder.manifest()) if folder.exists() else plan
+        return _run(plan, folder, lambda: nullcontext(engine), judging)
 
 
 @naming_broken_plugins()
@@ -137,6 +174,11 @@ def plan_evaluation(
     judge: str | JudgeOptions | None = None,
     shard: tuple[int, int] | None = None,
     plugins: Sequence[Plugin] = (),
+    cases: str | Path | None = None,
+    system: str | None = None,
+    instruction: str | None = None,
+    image_degradation: str | ImageDegradation | None = None,
+    text_degradation: str | TextDegradation | None = None,
 ) -> Plan:
     """The tasks and items that `evaluate` would run with these arguments. It needs no model."""
     named = (
@@ -148,10 +190,38 @@ def plan_evaluation(
     )
     load_plugins([*plugins, *(each for each in named if isinstance(each, BenchmarkSpec))])
     names = [each.name if isinstance(each, BenchmarkSpec) else each.strip() for each in named]
-    design = Design(controls=controls, variants=variants, judged=judge is not None)
+    design = Design(
+        controls=controls,
+        variants=variants,
+        judged=judge is not None,
+        system=_own_prompt("--system", system),
+        instruction=_own_prompt("--instruction", instruction),
+        image_degradation=_degradation(ImageDegradation, image_degradation),
+        text_degradation=_degradation(TextDegradation, text_degradation),
+    )
     selection = Selection([name for name in names if name], suite, limit, design, extra_tokens, shard)
     data = [data] if isinstance(data, str | Path) else list(data)
-    return make_plan(selection, entities=entities, data=data, domains=domains, seed=seed, size=size)
+    own = {} if cases is None else {"cases": cases}
+    return make_plan(selection, entities=entities, data=data, domains=domains, seed=seed, size=size, **own)
+
+
+def _own_prompt(option: str, text: str | None) -> str | None:
+    if text is not None and not 0 < len(text.strip()) <= _LONGEST_OWN_PROMPT:
+        raise VcbError(
+            f"{option} takes a text that is not blank, of at most {_LONGEST_OWN_PROMPT:,} characters."
+        )
+    if text is not None and text != text.encode(errors="replace").decode():
+        raise VcbError(f"The text of {option} is not UTF-8.")
+    return text
+
+
+def _degradation(kind: type[_D], given: str | _D | None) -> str | None:
+    """The name that a run records. It is None for the paper's, however that is asked for."""
+    if isinstance(given, ImageDegradation | TextDegradation):
+        load_plugins([given])
+        given = given.name
+    found = None if given is None else degradation_for(kind, given)
+    return found.name if found else None
 
 
 def engine_options(model: str | Path, chat_template: str | Path | None, **others: Any) -> EngineOptions:
@@ -176,6 +246,15 @@ def run_plan(
         plan = plan.resuming(stored)
         if stored.design.protocol == 1 and options.thinking is None:
             options = replace(options, thinking="as-template")
+    return _run(plan, folder, lambda: closing(_engine(backend, options, replicas, ray_address)), judge)
+
+
+def _run(
+    plan: Plan,
+    folder: RunFolder,
+    open_engine: Callable[[], AbstractContextManager[Engine]],
+    judge: JudgeOptions | None,
+) -> Results:
     if judge is not None:
         if not any(spec_for(task).judge for task in plan.datasets):
             raise VcbError(
@@ -183,7 +262,7 @@ def run_plan(
             )
         check_judge(judge)
     with ExitStack() as held:
-        with closing(_engine(backend, options, replicas, ray_address)) as engine:
+        with open_engine() as engine:
             _check_prompts(plan, engine)
             held.enter_context(folder.locked())
             if folder.exists():

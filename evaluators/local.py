@@ -33,7 +33,7 @@ class LocalEngine(Engine):
         super().__init__(options)
         if options.base_url:
             raise VcbError(f"--base-url is for the openai backend, not for {self.name}.")
-        self.checkpoint = checkpoint = Checkpoint(options)
+        self.checkpoint = checkpoint = self._find_checkpoint()
         if not (checkpoint.sees or options.text_only):
             raise VcbError(f"{options.model} is a text-only model, and every task here shows pictures.")
         self.processor = self._load_processor()
@@ -86,6 +86,9 @@ class LocalEngine(Engine):
 
     def count_parameters(self) -> int | None:
         return self.checkpoint.count_parameters()
+
+    def _find_checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.options)
 
     def _template(self, tokenizer: Any) -> str:
         """The user's, or else the one that the adapter was saved with, or else the model's."""

@@ -1,8 +1,9 @@
 """From the names that a user gives to the items that a run takes."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +11,29 @@ from vlm_conflict_bench.api import (
     Design,
     Trial,
     benchmark_for,
+    built_in_degradations,
     check_trials,
     is_plugin,
     sample,
+    spec_for,
     split,
     trials_digest,
 )
+from vlm_conflict_bench.api.design import DEGRADATION_CHANGES
 from vlm_conflict_bench.api.tasks import TOKEN_CAPS, suite
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.runner import TaskPlan
 from vlm_conflict_bench.pictures import Picture
+from vlm_conflict_bench.records import condition_key
 from vlm_conflict_bench.requests import Generate, Request, Score
-from vlm_conflict_bench.rows import fingerprint
+from vlm_conflict_bench.rows import Row, fingerprint, item_digests
+from vlm_conflict_bench.runs.folder import Log
 from vlm_conflict_bench.runs.manifest import Manifest, TaskData
+
+_CHARACTERS_A_TOKEN, _PIXELS_A_TOKEN = 4, 28 * 28
+"""For an estimate. The second is Qwen2.5-VL's, and other models may take a third or thrice as many tokens."""
+_PICTURES_MEASURED = 8
 
 
 @dataclass(frozen=True)
@@ -62,13 +72,18 @@ class Selection:
 
 @dataclass(frozen=True)
 class TaskSize:
-    """The most work that a task can take. A staged one takes less, by what the model does not know."""
+    """The most work that a task can take. A staged one takes less, by what the model does not know.
+
+    `prompt_tokens` is a rough estimate, and `reply_tokens` is the sum of the replies' limits.
+    """
 
     items: int
     trials: int
     generations: int
     scorings: int
     images: int
+    prompt_tokens: int = 0
+    reply_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -88,10 +103,10 @@ class Plan:
     def resuming(self, stored: Manifest) -> "Plan":
         """This plan as the `stored` run began it: in its protocol, and without tasks that its names have gained."""
         gained = [task for task in self.datasets if task in self.implied and task not in stored.datasets]
-        if stored.asked_for not in (None, self.selection.names):
+        if stored.asked_for is not None and not set(self.selection.names) <= set(stored.asked_for):
             gained = []
         design = self.selection.design.model_copy(update={"protocol": stored.design.protocol})
-        note = f"The run began without {', '.join(gained)}, and goes on so: run that with another --out."
+        note = f"The run began without {', '.join(gained)}, and goes on so: name that in --tasks to add it."
         return replace(
             self,
             selection=replace(self.selection, design=design),
@@ -110,25 +125,48 @@ class Plan:
             for trial in plan.possible_trials():
                 yield from plan.requests(trial, can_score)
 
-    def sizes(self) -> dict[str, TaskSize]:
-        """The size of each task. Needs no model, and makes no picture."""
-        sizes = {}
-        for plan in self.tasks:
-            counts, pictures = Counter[type](), set[Picture]()
-            for trial in plan.possible_trials():
-                counts.update(map(type, (trial, *trial.requests)))
-                pictures.update(picture for request in trial.requests for picture in request.prompt.pictures)
-            sizes[plan.task] = TaskSize(
-                len(plan.rows), counts[Trial], counts[Generate], counts[Score], len(pictures)
-            )
-        return sizes
+    def sizes(self, can_score: bool = True, log: Log | None = None) -> dict[str, TaskSize]:
+        """The size of each task, without what the `log` of an earlier command has. Needs no model."""
+        return {plan.task: _size(plan, can_score, log) for plan in self.tasks}
+
+
+def _size(plan: TaskPlan, can_score: bool, log: Log | None) -> TaskSize:
+    done = log.items.get(plan.task, {}) if log else {}
+    finished = {item[0].item_id for item in log.finished(plan.task)} if log and done else set()
+    counts, shown, characters, reply_tokens = Counter[type](), Counter[Picture](), 0, 0
+    for trial in plan.possible_trials():
+        earlier = done.get(trial.item_id, {}).get(condition_key(trial.condition))
+        if trial.item_id in finished or (earlier and earlier.error is None):
+            continue
+        requests = plan.requests(trial, can_score)
+        counts.update(map(type, (trial, *requests)))
+        for request in requests:
+            prompt = request.prompt
+            shown.update(prompt.pictures)
+            characters += sum(len(part) for part in (prompt.system, *prompt.parts) if isinstance(part, str))
+            reply_tokens += request.max_tokens if isinstance(request, Generate) else 0
+    measured = [picture.measure() for picture in list(shown)[:: 1 + len(shown) // _PICTURES_MEASURED]]
+    pixels = sum(width * height for width, height in measured) / max(len(measured), 1)
+    prompt_tokens = round(characters / _CHARACTERS_A_TOKEN + shown.total() * pixels / _PIXELS_A_TOKEN)
+    items = sum(row.item_id not in finished for row in plan.rows)
+    return TaskSize(
+        items, counts[Trial], counts[Generate], counts[Score], len(shown), prompt_tokens, reply_tokens
+    )
 
 
 def make_plan(selection: Selection, **inputs: Any) -> Plan:
     """Choose the tasks and their items. `inputs` are the arguments of `Catalog`."""
     catalog = Catalog(**inputs)
+    if own := catalog.own_tasks():
+        selection = (
+            selection if selection.suite else replace(selection, tasks=[*(selection.tasks or ()), *own])
+        )
     limits = {} if selection.tasks else suite(selection.suite or "standard")
-    chosen, notes = catalog.choose(selection.tasks or list(limits))
+    chosen, notes = catalog.choose(selection.tasks or [*limits, *own])
+    if selection.design.changes.keys() & DEGRADATION_CHANGES and not any(
+        spec_for(t).degrades for t in chosen
+    ):
+        raise VcbError(f"A degradation is given, but no source is degraded in {', '.join(chosen)}.")
     number, shards = selection.shard or (1, 1)
     plans, datasets = [], {}
     for task in chosen:
@@ -139,17 +177,41 @@ def make_plan(selection: Selection, **inputs: Any) -> Plan:
             check_trials(task, benchmark, rows)
         taken = sample(task, rows, limit)[number - 1 :: shards]
         plans.append(TaskPlan(task, benchmark, taken, selection.extra_tokens, selection.token_cap))
-        ids = [row.item_id for row in taken]
         datasets[task] = TaskData(
             fingerprint=fingerprint(rows),
             rows=len(rows),
-            item_ids=ids,
-            trials_digest=trials_digest(benchmark_for(task), rows) if is_plugin(task) else None,
+            item_ids=[row.item_id for row in taken],
+            trials_digest=_plugins_digest(task, rows, selection.design),
+            item_digests=item_digests(taken),
         )
     implied = frozenset(task for task in chosen if task not in selection.names and not catalog.is_given(task))
     return Plan(
         selection, {name: _absolute(value) for name, value in inputs.items()}, plans, datasets, notes, implied
     )
+
+
+def stored_plans(manifest: Manifest, tasks: Iterable[str]) -> list[TaskPlan]:
+    """Some tasks of a stored run, from the data that it names. Raises `VcbError` if that has changed."""
+    plans, catalog = [], cache(lambda: Catalog(**manifest.inputs))
+    limits = manifest.decoding["extra_tokens"], manifest.decoding.get("token_cap")
+    for task in tasks:
+        rows, data = catalog().rows(task) if catalog().has(task) else [], manifest.datasets[task]
+        if fingerprint(rows) != data.fingerprint:
+            raise VcbError(f"The data at hand for {task} is not the data that the run began with.")
+        taken = set(data.item_ids)
+        own = [row for row in rows if row.item_id in taken]
+        plans.append(TaskPlan(task, benchmark_for(task, manifest.design), own, *limits))
+    return plans
+
+
+def _plugins_digest(task: str, rows: Sequence[Row], design: Design) -> str | None:
+    """The `trials_digest` of a task if a plugin has a hand in its trials: as its benchmark, or as a degradation."""
+    used = {name: value for name, value in design.changes.items() if name in DEGRADATION_CHANGES}
+    used = used if spec_for(task).degrades else {}
+    ours = {each.name for each in built_in_degradations()}
+    if is_plugin(task) or set(used.values()) - ours:
+        return trials_digest(benchmark_for(task, Design(**used)), rows)
+    return None
 
 
 def _absolute(value: Any) -> Any:

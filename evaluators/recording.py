@@ -2,29 +2,23 @@
 
 from collections import Counter
 from functools import partial
-from importlib.metadata import version
 
 from vlm_conflict_bench.api import check_finished, is_plugin
 from vlm_conflict_bench.evaluators._failures import Failures
+from vlm_conflict_bench.evaluators._manifests import joined, new_manifest
 from vlm_conflict_bench.evaluators.engine import Engine
 from vlm_conflict_bench.evaluators.planning import Plan
 from vlm_conflict_bench.evaluators.runner import run_task
 from vlm_conflict_bench.progress import Bars, say
 from vlm_conflict_bench.runs.folder import RunFolder
-from vlm_conflict_bench.runs.manifest import Manifest, ServerFacts
-
-_LIBRARIES = ("vlm-conflict-bench", "pillow", "numpy", "scipy")
+from vlm_conflict_bench.runs.manifest import ServerFacts
 
 
 def record_run(plan: Plan, engine: Engine, folder: RunFolder) -> None:
     """Start or resume the run. The caller holds the folder's lock. With nothing to do, no model is loaded."""
-    manifest, notes = _manifest(plan, engine), list(plan.notes)
-    if (stored := folder.check(manifest)) is not None:
-        if changed := [
-            f"{name} {now}" for name, now in manifest.libraries.items() if stored.libraries.get(name) != now
-        ]:
-            notes.append(f"The run was resumed with other libraries: {', '.join(changed)}.")
-        manifest = _resumed(stored, manifest)
+    now = new_manifest(plan, engine.info, engine.options.processor_args, server_facts(engine))
+    manifest, notes = joined(folder, now)
+    notes = [*plan.notes, *notes]
     used, shown, failures = Counter(manifest.usage), 0, Failures("trials")
 
     def tell() -> None:
@@ -60,7 +54,8 @@ def record_run(plan: Plan, engine: Engine, folder: RunFolder) -> None:
             for task, advance in zip(unfinished, steps, strict=True):
                 rule_out = partial(bars.shorten, task.task)
                 failed = False
-                for record in run_task(task, engine, log.items[task.task], advance, rule_out, stayed_empty):
+                done, expect = log.items[task.task], partial(bars.expect, task.task)
+                for record in run_task(task, engine, done, advance, rule_out, stayed_empty, expect):
                     append(record)
                     if usage() != manifest.usage:
                         save()  # so that a killed run keeps its token count
@@ -87,50 +82,3 @@ def server_facts(engine: Engine) -> ServerFacts | None:
     """What an engine's server says of itself, if it has one. The engine keeps this up to date, and heeds it."""
     facts = getattr(engine, "server_facts", None)
     return facts if isinstance(facts, ServerFacts) else None
-
-
-def _resumed(stored: Manifest, now: Manifest) -> Manifest:
-    """The stored manifest, with today's paths to the data and to the server."""
-    if now.server is not None and stored.server is not None:
-        now.server.add(stored.server)
-    address = {name: value for name, value in now.engine_settings.items() if name == "base_url"}
-    return stored.model_copy(
-        update={
-            "inputs": now.inputs,
-            "server": now.server,
-            "engine_settings": stored.engine_settings | address,
-        }
-    )
-
-
-def _manifest(plan: Plan, engine: Engine) -> Manifest:
-    info, selection = engine.info, plan.selection
-    return Manifest(
-        model=info.model,
-        revision=info.revision,
-        engine=info.name,
-        dtype=info.dtype,
-        engine_settings={"can_score": info.can_score, **info.settings},
-        processor=dict(engine.options.processor_args),
-        decoding={
-            "temperature": info.temperature,
-            "repetition_penalty": 1.0,
-            "extra_tokens": selection.extra_tokens,
-            "token_cap": selection.token_cap,
-        },
-        limit=selection.limit,
-        design=selection.design,
-        libraries={name: _version(name) for name in _LIBRARIES + info.libraries},
-        asked_for=selection.names,
-        inputs=plan.inputs,
-        shard=selection.shard,
-        server=server_facts(engine),
-        datasets=plan.datasets,
-    )
-
-
-def _version(library: str) -> str:
-    try:
-        return version(library)
-    except ModuleNotFoundError:  # a Ray driver need not have what its replicas run
-        return "unknown"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from vlm_conflict_bench.api import Benchmark, Trial, possible_trials
+from vlm_conflict_bench.evaluators._forecast import Forecast
 from vlm_conflict_bench.evaluators.engine import Engine
 from vlm_conflict_bench.records import Record, condition_key
 from vlm_conflict_bench.requests import Generate, Reply, Request
@@ -53,6 +54,7 @@ def run_task(
     advance: Callable[[int], None] = lambda trials: None,
     rule_out: Callable[[int], None] | None = None,
     stayed_empty: Container[tuple[str, ItemId, str]] = (),
+    expect: Callable[[float], None] = lambda seconds: None,
 ) -> Iterator[Record]:
     """The records of the trials that are not `done`.
 
@@ -64,14 +66,18 @@ def run_task(
         rule_out: Told of the possible trials that an earlier stage has ruled out. By default `advance` is.
         stayed_empty: The task, item and condition of the trials to which the model answered nothing in an earlier
             command. If it does so again, that is their outcome.
+        expect: Told how many more seconds a staged task is likely to take, whenever that becomes clearer.
     """
     staged = plan.benchmark.stages > 1
     size = engine.pictures_at_hand if staged else max(len(plan.rows), 1)
+    forecast = Forecast(plan.benchmark, plan.rows) if staged else None
     for start in range(0, len(plan.rows), size):
         block = plan.rows[start : start + size]
         earlier = {row.item_id: list(done.get(row.item_id, {}).values()) for row in block} if staged else {}
         ruled_out = 0
         for stage in range(plan.benchmark.stages):
+            if forecast and (seconds := forecast.seconds_left(stage, block, earlier)) is not None:
+                expect(seconds)
             trials = (
                 trial
                 for row in block
@@ -122,11 +128,11 @@ def _answered(
         else:
             entry.replies.append(reply)
         if len(entry.replies) == entry.due:
-            yield _record(plan.task, entry.trial, entry.replies)
-    yield from (_record(plan.task, trial, []) for trial in unasked)
+            yield record_of(plan.task, entry.trial, entry.replies)
+    yield from (record_of(plan.task, trial, []) for trial in unasked)
 
 
-def _record(task: str, trial: Trial, replies: Sequence[Reply]) -> Record:
+def record_of(task: str, trial: Trial, replies: Sequence[Reply]) -> Record:
     """One failed request makes the trial an error, and one refused request makes it refused, in whatever order."""
     fields: dict[str, Any] = {"condition": dict(trial.condition), "expected": dict(trial.expected)}
     if failed := [reply for reply in replies if reply.error is not None]:

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from vlm_conflict_bench.api import spec_for
+from vlm_conflict_bench.api.design import PROMPT_CHANGES
 from vlm_conflict_bench.attribution import FIRST_RULES
 from vlm_conflict_bench.builders import register
 from vlm_conflict_bench.disk import replacing
@@ -106,6 +108,11 @@ def why_apart(header: Header, task: str) -> list[str]:
     fields = _other_names(engine.get("body"), _STANDARD_BODY)
     variables = _other_names(engine.get("template_args"), _STANDARD_TEMPLATE_ARGS)
     hidden = settings.withheld(header.processor) + settings.withheld(engine)
+    changes = [
+        f"--{name.replace('_', '-')}"
+        for name in header.changes
+        if name in PROMPT_CHANGES or spec_for(task).degrades
+    ]
     reasons = {
         "replies that no model gave": bool(engine.get("simulated")),
         "private data": official is None,
@@ -116,6 +123,7 @@ def why_apart(header: Header, task: str) -> list[str]:
         f"{decoding.extra_tokens:,} extra tokens": decoding.extra_tokens > 0,
         f"replies capped at {decoding.token_cap} tokens": decoding.token_cap is not None,
         "decoding that is not greedy": (decoding.temperature, decoding.repetition_penalty) != (0, 1),
+        f"a protocol changed by {', '.join(changes)}": bool(changes),
         "a custom chat template": bool(engine.get("custom_chat_template")),
         f"prompts changed by {', '.join(variables)}": bool(variables),
         "prompts that Ollama splits into turns": engine.get("server") == "ollama",

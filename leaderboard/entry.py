@@ -64,6 +64,7 @@ def _variant(name: str) -> str:
 Name = Annotated[str, AfterValidator(_name)]
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+!-]{0,79}$")]
 Task = Annotated[str, Field(pattern=f"^{DATASET_NAME}:{CONFIG_NAME}$"), AfterValidator(_listed)]
+Change = Literal["system", "instruction", "image_degradation", "text_degradation"]
 Settings = Annotated[dict[str, Any], Field(max_length=64), AfterValidator(_public)]
 
 
@@ -94,6 +95,7 @@ class Header(Frozen):
     Attributes:
         judged: Whether the run asked the conflicts of every recognised entity, as for a judge.
         judge: The model whose verdicts the trials carry, if any.
+        changes: Where the run left the protocol: the name of a degradation, or a digest of the user's own prompt.
     """
 
     format_version: Literal[1]
@@ -112,6 +114,7 @@ class Header(Frozen):
     libraries: Annotated[dict[Word, Word], Field(max_length=32)]
     datasets: Annotated[dict[Task, Data], Field(min_length=1, max_length=64)]
     protocol: int = Field(default=1, ge=1, le=PROTOCOL, exclude_if=lambda version: version == 1)
+    changes: dict[Change, Word] = Field(default={}, exclude_if=lambda changes: not changes)
 
     @model_validator(mode="after")
     def _pinned(self) -> Self:
@@ -164,7 +167,7 @@ class Header(Frozen):
         chosen = {name: value for name, value in self.engine_settings.items() if name not in _ROUTINE}
         if self.adapter:
             chosen["adapter"] = self.adapter.label
-        pairs = (*settings.flattened(self.processor), *settings.flattened(chosen))
+        pairs = (*settings.flattened(self.processor), *settings.flattened(chosen), *self.changes.items())
         texts = (f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in pairs)
         pin = self.revision[:7] if self.on_hub and self.revision else None
         return ", ".join(filter(None, (self.engine, self.dtype, pin, *texts)))

@@ -9,8 +9,10 @@ from typing import Any
 from vlm_conflict_bench._plugin_errors import naming_broken_plugins
 from vlm_conflict_bench.api import Answers, Verdict, benchmark_for, sample
 from vlm_conflict_bench.api.answer_key import answer_key, listing_of
+from vlm_conflict_bench.api.design import PROMPT_CHANGES
 from vlm_conflict_bench.builders import register
 from vlm_conflict_bench.builders.catalog import Catalog
+from vlm_conflict_bench.digests import digest
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.leaderboard import settings, storage
 from vlm_conflict_bench.leaderboard.checking import Checked
@@ -24,9 +26,9 @@ from vlm_conflict_bench.leaderboard.replaying import (
     trial_name,
 )
 from vlm_conflict_bench.records import Record, condition_key
-from vlm_conflict_bench.rows import Row, fingerprint
+from vlm_conflict_bench.rows import Row, fingerprint, item_digests
 from vlm_conflict_bench.runs.folder import Log, RunFolder
-from vlm_conflict_bench.runs.manifest import Manifest
+from vlm_conflict_bench.runs.manifest import Manifest, TaskData
 from vlm_conflict_bench.runs.verdicts import Verdicts, judged_items
 
 _MOVED = "Say where the data is with --data or --entities."
@@ -49,13 +51,16 @@ def pack(
         listing_of(task)  # refuses a benchmark that has no answer key
     log, verdicts = folder.log(manifest), Verdicts.of_run(folder.path)
     _require_finished(folder.path, manifest, log)
+    wholes = {task: _official_whole(task, data) for task, data in manifest.datasets.items()}
+    for task in filter(wholes.get, wholes):
+        manifest.datasets[task].fingerprint = fingerprint(wholes[task])
     header, given = _header(manifest, verdicts, name), _verdicts(log, verdicts)
     lines = [_line(record, given) for task in header.datasets for record in log.records(task)]
     try:
         catalog = Catalog(**manifest.inputs | dict(inputs or {}))
     except VcbError as error:
         raise VcbError(f"The run's data cannot be read. {error} {_MOVED}") from error
-    rows = {task: rows_of(catalog, task, data) for task, data in header.datasets.items()}
+    rows = {task: wholes.get(task) or rows_of(catalog, task, data) for task, data in header.datasets.items()}
     entry = Entry(header, {task: _key(header, task, own) for task, own in rows.items()}, lines)
     if header.protocol == 1:
         entry = _without_trials_not_due(entry)
@@ -75,6 +80,23 @@ def rows_of(catalog: Catalog, task: str, data: Data) -> Sequence[Row]:
     if fingerprint(rows) != data.fingerprint:
         raise VcbError(f"The data at hand for {task} is not the data that was run. {_MOVED}")
     return rows
+
+
+def _official_whole(task: str, data: TaskData) -> Sequence[Row]:
+    """All the official rows of a task that was run on a built sample of them. Otherwise none."""
+    official, catalog = register.current().get(task), Catalog()
+    if (
+        not official
+        or register.find(task, data.fingerprint)
+        or data.rows >= official.rows
+        or not catalog.has(task)
+    ):
+        return []
+    rows = catalog.rows(task)
+    taken = sample(task, rows, len(data.item_ids))
+    # The first release kept no digest of each item, but a sample that was run in full has that of them all.
+    is_sample = item_digests(taken) == data.item_digests or fingerprint(taken) == data.fingerprint
+    return rows if is_sample and fingerprint(rows) == official.fingerprint else []
 
 
 def _require_finished(run: Path, manifest: Manifest, log: Log) -> None:
@@ -100,7 +122,11 @@ def _header(manifest: Manifest, verdicts: Verdicts | None, name: str | None) -> 
         datasets[task] = {"fingerprint": data.fingerprint, "version": version, "items": len(data.item_ids)}
     fields = {
         **manifest.model_dump(include={"revision", "engine", "dtype", "decoding", "libraries"}),
-        **manifest.design.model_dump(),
+        **manifest.design.model_dump(exclude=set(manifest.design.changes)),
+        "changes": {
+            name: digest(value)[:8] if name in PROMPT_CHANGES else value
+            for name, value in manifest.design.changes.items()
+        },
         "format_version": FORMAT_VERSION,
         "model": settings.public_name(manifest.model, manifest.revision) if name is None else name,
         "can_score": engine.pop("can_score", True),

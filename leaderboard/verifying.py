@@ -193,6 +193,10 @@ def _requests(
 
 
 def _engine(header: Header, own: EngineOptions, backend: str | None) -> Engine:
+    if header.changes:
+        raise VcbError(
+            f"The entry has its own {min(header.changes).replace('_', ' ')}, so it cannot be rerun."
+        )
     if hidden := settings.withheld(header.processor):
         raise VcbError(f"The entry withholds the processor's {hidden[0]}, so it cannot be rerun.")
     if hidden := [

@@ -48,6 +48,8 @@ _SLOW = (
     "leaderboard/",
     "probes/",
     "released/",
+    "runs/test_batches",
+    "runs/test_own_work",
     "runs/test_built_in_contracts",
     "runs/test_command_line",
     "runs/test_resuming",

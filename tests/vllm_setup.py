@@ -11,6 +11,19 @@ from contextlib import contextmanager
 PROCESSOR_ARGS = {"do_image_splitting": False}
 ENGINE_ARGS = {"enforce_eager": True, "gpu_memory_utilization": 0.2, "kv_cache_memory_bytes": 2**30}
 ENGINE_ARGS |= {"block_size": 32, "skip_mm_profiling": True}
+COMMAND = [sys.executable, "-m", "vllm.entrypoints.cli.main"]
+
+
+def flags(dtype="float32"):
+    """The engine's settings, for vLLM's own commands."""
+    own = [f"--{k.replace('_', '-')}" + ("" if v is True else f"={v}") for k, v in ENGINE_ARGS.items()]
+    pictures = [
+        "--mm-processor-kwargs",
+        json.dumps(PROCESSOR_ARGS),
+        "--limit-mm-per-prompt",
+        '{"image": 2, "video": 0}',
+    ]
+    return [*own, f"--dtype={dtype}", "--max-model-len=2048", *pictures]
 
 
 @contextmanager
@@ -18,15 +31,7 @@ def serving(model, log, dtype="float32"):
     """`vllm serve` on loopback. Gives its address."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    flags = [f"--{k.replace('_', '-')}" + ("" if v is True else f"={v}") for k, v in ENGINE_ARGS.items()]
-    flags += ["--host=127.0.0.1", f"--port={port}", f"--dtype={dtype}", "--max-model-len=2048"]
-    flags += [
-        "--mm-processor-kwargs",
-        json.dumps(PROCESSOR_ARGS),
-        "--limit-mm-per-prompt",
-        '{"image": 2, "video": 0}',
-    ]
-    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model, *flags]
+    command = [*COMMAND, "serve", model, "--host=127.0.0.1", f"--port={port}", *flags(dtype)]
     with log.open("w") as output:
         server = subprocess.Popen(command, stdout=output, stderr=output)
     try:

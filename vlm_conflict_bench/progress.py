@@ -50,6 +50,7 @@ class Bars:
         self._unit = unit
         self._logged = self._last_step = time.monotonic()
         self._shorteners: dict[str, Callable[[int], None]] = {}
+        self._expecters: dict[str, Callable[[float], None]] = {}
         self._bars = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
@@ -73,6 +74,7 @@ class Bars:
         """A new bar, and the function that moves it on."""
         bar = self._bars.add_task(name, total=total, completed=completed, clock="")
         began: float | None = None
+        end: float | None = None
         done = 0
 
         def advance(steps: int) -> None:
@@ -93,16 +95,28 @@ class Bars:
             self._bars.update(bar, total=total)
             show()
 
+        def expect(seconds: float) -> None:
+            nonlocal end
+            end = time.monotonic() + seconds
+            if total > completed + done:
+                show()
+
         def show() -> None:
             left = total - completed - done
             if began is not None:
-                seconds = timedelta(seconds=round((self._last_step - began) * (left / done if left else 1)))
+                spent = self._last_step - began
+                likely = spent * left / done if end is None else max(end - time.monotonic(), spent / done)
+                seconds = timedelta(seconds=round(likely if left else spent))
                 self._bars.update(bar, clock=f"({seconds} left)" if left else f"(took {seconds})")
             if not left:
                 self._log(bar)
 
-        self._shorteners[name] = shorten
+        self._shorteners[name], self._expecters[name] = shorten, expect
         return advance
+
+    def expect(self, name: str, seconds: float) -> None:
+        """Give a bar its time left, where the count of its steps would mislead."""
+        self._expecters[name](seconds)
 
     def shorten(self, name: str, steps: int) -> None:
         """Take steps that turn out not to be due off a bar's total."""

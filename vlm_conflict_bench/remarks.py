@@ -9,6 +9,7 @@ from pydantic import BaseModel, WrapValidator, computed_field, model_validator
 RemarkKind = Literal[
     "cannot_score",  # the engine gives no log probabilities
     "ceiling",
+    "changed_protocol",  # the user's own prompts or degradations
     "control_disagrees",
     "control_inconclusive",  # a control was not run, or says nothing
     "cut_off",  # replies reached the token limit

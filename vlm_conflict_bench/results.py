@@ -1,5 +1,6 @@
 """Estimates, and the contents of `results.json`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Literal, Self, TypeVar
 
@@ -181,6 +182,19 @@ class Results(Remarked):
     def finding(self, task: str, metric: str, **slice: str | float) -> Finding:
         """The finding on one headline. Raises `KeyError` if there is none."""
         return _find(self.findings, task, metric, slice)
+
+    def flat(self) -> dict[str, float]:
+        """Every value and bound by name, for a logger such as W&B or MLflow. What is null is left out.
+
+        A name is like `context-memory/flag/parametric_rate/modality_text`, and its bounds add `.low` and `.high`.
+        """
+        numbers: dict[str, float] = {}
+        for estimate in self.estimates:
+            where = (f"{key}_{value}" for key, value in estimate.slice.items())
+            name = re.sub(r"[^\w./-]", "_", "/".join([*estimate.task.split(":"), estimate.metric, *where]))
+            ends = {name: estimate.value, f"{name}.low": estimate.low, f"{name}.high": estimate.high}
+            numbers |= {key: number for key, number in ends.items() if number is not None}
+        return numbers
 
 
 class Difference(Estimate):

@@ -51,3 +51,8 @@ def check_pictures(rows: Sequence[Row]) -> None:
     """Fetch and check the files that these rows' pictures come from."""
     for row in rows:  # in this thread, so that Ctrl-C ends a wait for a server that limits downloads
         row.image.measure()
+
+
+def item_digests(rows: Iterable[Row]) -> dict[str, str]:
+    """A short fingerprint of each row, by its id."""
+    return {str(row.item_id): fingerprint([row])[:12] for row in rows}

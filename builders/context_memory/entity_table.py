@@ -1,122 +1,81 @@
-"""Entity tables, in CSV or JSON Lines, as people and spreadsheets save them."""
+"""Entity tables: from their cells to entities and facts."""
 
-import csv
 import difflib
-import io
-import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import date, datetime
 from pathlib import Path
 
+from vlm_conflict_bench.attribution.countries import countries
+from vlm_conflict_bench.attribution.lexicon import words
+from vlm_conflict_bench.builders._tables import MAX_BYTES as MAX_BYTES
+from vlm_conflict_bench.builders._tables import Cells as Cells
+from vlm_conflict_bench.builders._tables import Listed, picture_in, read_table
+from vlm_conflict_bench.builders._tables import column_name as column_name
 from vlm_conflict_bench.builders.context_memory.domains import Domain, tidy
 from vlm_conflict_bench.builders.context_memory.pairs import PROVENANCE, Entity
-from vlm_conflict_bench.builders.photos import photo
-from vlm_conflict_bench.disk import read_text
 from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.progress import say
 
-MAX_BYTES = 100_000_000
 MAX_CELL = 10_000
 REQUIRED = ("domain", "name", "image")
 OPTIONAL = ("id", "aliases", "second_image", *PROVENANCE)
 
-_SPELLINGS = {"license": "licence", "second_license": "second_licence", "alias": "aliases"}
 NO_VALUE = frozenset({"", "-", "–", "—", "?", "n/a", "#n/a", "na", "nan", "null", "none", "unknown"})
 
-Cells = dict[str, str]
+_BETWEEN_VALUES = re.compile(
+    r"\s*(?:;|/| & | and |,(?!\d{3}\b)(?! ?(?:[A-Z]\.|(?:Jr|Sr|Inc|Ltd|I+|the)\b)))\s*"
+)
+_NEVER_IN_A_VALUE = ("nationality", "occupation")
+"""The kinds of which no single value has a comma."""
 
 
-def read_entities(path: Path, domains: Mapping[str, Domain]) -> list[Entity]:
-    """The table's entities. Any fault is an error that names its line."""
-    text = read_text(path, MAX_BYTES)
-    lines = _json_lines(text) if path.suffix.lower() in (".jsonl", ".ndjson", ".json") else _csv_lines(text)
+def read_entities(path: Path, domains: Mapping[str, Domain], *, tell: bool = False) -> list[Entity]:
+    """The table's entities. Any fault is an error that names its line. With `tell`, unused columns are noted."""
     entities: dict[tuple[str, str], Entity] = {}
-    checked = set()
-    try:
-        for line, cells in lines:
-            try:
-                if (columns := tuple(cells)) not in checked:
-                    _check_columns(columns, domains)
-                    checked.add(columns)
-                entity = _entity(cells, path.parent, domains)
-            except VcbError as error:
-                raise VcbError(f"line {line}: {error}") from error
-            if entities.setdefault((entity.domain, entity.id), entity) is not entity:
-                raise VcbError(f"line {line}: {entity.id!r} is listed twice. Give each entity its own id.")
-    except VcbError as error:
-        raise VcbError(f"{path}, {error}") from error
+    unused: dict[tuple[str, ...], list[str]] = {}
+
+    def read_row(_line: int, cells: Cells) -> None:
+        if (columns := tuple(cells)) not in unused:
+            unused[columns] = _unused(columns, domains)
+        entity = _entity(cells, path.parent, domains)
+        _check_headings(
+            [name for name in unused[columns] if cells[name].strip()], columns, domains[entity.domain]
+        )
+        if entities.setdefault((entity.domain, entity.id), entity) is not entity:
+            raise VcbError(f"{entity.id!r} is listed twice. Give each entity its own id.")
+
+    read_table(path, REQUIRED, read_row)
     if not entities:
         raise VcbError(f"{path} lists no entity.")
+    if tell and (names := sorted({name for each in unused.values() for name in each})):
+        say(f"These columns of {path} are no fact of any domain, and are not used: {', '.join(names)}.")
     return list(entities.values())
 
 
-def column_name(heading: str) -> str:
-    """A heading as it is compared: "Birth year" is `birth_year`."""
-    name = re.sub(r"[ -]", "_", tidy(heading).lower())
-    return _SPELLINGS.get(name, name)
-
-
-def _check_columns(names: Collection[str], domains: Mapping[str, Domain]) -> None:
+def _unused(names: Collection[str], domains: Mapping[str, Domain]) -> list[str]:
     """Other columns are ignored, but one that is nearly a known one would lose its facts unseen."""
     known = {*REQUIRED, *OPTIONAL, *(column for domain in domains.values() for column in domain.columns)}
-    for name in names:
-        if name not in known and (meant := difflib.get_close_matches(name, known - set(names), 1, 0.85)):
+    unused = [name for name in names if name and name not in known]
+    for name in unused:
+        if meant := difflib.get_close_matches(name, known - set(names), 1, 0.85):
             raise VcbError(f"the column {name} is unknown: rename it, to {meant[0]} if that is meant.")
+    return unused
 
 
-def _csv_lines(text: str) -> Iterator[tuple[int, Cells]]:
-    """The header is the first row that has the required columns, under whichever separator gives them."""
-    lines = io.StringIO(text).readlines()
-    found = (
-        (number, separator, header)
-        for number, line in enumerate(lines[:50], start=1)
-        for separator in ",;\t|"
-        if set(REQUIRED) <= set(header := [column_name(cell.strip(' "\n')) for cell in line.split(separator)])
-    )
-    start, separator, header = next(found, (0, "", []))
-    if not header:
-        raise VcbError(f"line 1: no header with the columns {', '.join(REQUIRED)} was found.")
-    if repeated := {name for name in header if name and header.count(name) > 1}:
-        raise VcbError(f"line {start}: the column {min(repeated)} is there twice.")
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        for row in reader:
-            if not any(map(str.strip, row)) or [column_name(cell) for cell in row] == header:
-                continue
-            if any(cell.strip() for cell in row[len(header) :]):
-                raise csv.Error(
-                    f"more cells than the header has: put quotes around a value with {separator!r}"
-                )
-            yield start + reader.line_num, dict.fromkeys(header, "") | dict(zip(header, row, strict=False))
-    except csv.Error as error:
-        raise VcbError(f"line {start + reader.line_num}: {error}.") from error
-
-
-def _json_lines(text: str) -> Iterator[tuple[int, Cells]]:
-    for number, line in enumerate(text.split("\n"), start=1):
-        if not line.strip():
-            continue
-        try:
-            row = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            raise VcbError(f"line {number}: not a JSON object on one line ({error}).") from error
-        if not isinstance(row, dict):
-            raise VcbError(f"line {number}: each line must be one JSON object.")
-        cells = {}
-        for name, value in row.items():
-            values = value if isinstance(value, list) else [value]
-            if any(isinstance(each, list | dict) for each in values):
-                raise VcbError(f"line {number}: {name} must be a text, a number or a list of them.")
-            cells[column_name(name)] = "|".join(str(each) for each in values if each is not None)
-        yield number, cells
+def _check_headings(unused: Collection[str], names: Collection[str], domain: Domain) -> None:
+    """A heading that holds the words of a fact that the table lacks, as "year built" does, probably means it."""
+    for name in unused:
+        for fact in (fact for fact in domain.columns if fact not in names):
+            if set(words(fact)) <= set(words(name)):
+                raise VcbError(f"the column {name} is unknown: rename it, to {fact} if that is meant.")
 
 
 def _entity(cells: Cells, folder: Path, domains: Mapping[str, Domain]) -> Entity:
     if long := [name for name, cell in cells.items() if len(cell) > MAX_CELL]:
         raise VcbError(f"{long[0]} is longer than the limit of {MAX_CELL:,} characters.")
-    files = {name: cells.get(name, "").strip().replace("\\", "/") for name in ("image", "second_image")}
-    cells = {name: tidy(cell) for name, cell in cells.items()}
+    typed, cells = cells, {name: tidy(cell) for name, cell in cells.items()}
     literal = (*REQUIRED, "credit", "second_credit")
     cells = {n: cell for n, cell in cells.items() if cell.lower() not in NO_VALUE or (cell and n in literal)}
     if missing := [name for name in REQUIRED if name not in cells]:
@@ -128,6 +87,9 @@ def _entity(cells: Cells, folder: Path, domains: Mapping[str, Domain]) -> Entity
             "or define it in --domains FILE."
         )
     domain = domains[domain_name]
+    for name in (name for name in ("aliases", *domain.relations) if name in cells):
+        if not isinstance(typed[name], Listed):
+            cells[name] = _separated(name, cells[name], domain)
     facts = _facts(cells, domain)
     if not domain.stated(facts):
         missing = [name for name in domain.columns if name not in facts]
@@ -138,11 +100,32 @@ def _entity(cells: Cells, folder: Path, domains: Mapping[str, Domain]) -> Entity
         id=_whole(cells.get("id", cells["name"])),
         domain=domain_name,
         name=cells["name"],
-        image=photo(folder / files["image"]),
+        image=picture_in(typed["image"], folder),
         facts=facts,
         aliases=_values(cells.get("aliases", "")),
-        second_image=photo(folder / files["second_image"]) if "second_image" in cells else None,
+        second_image=picture_in(typed["second_image"], folder) if "second_image" in cells else None,
         provenance={name: cells[name] for name in PROVENANCE if name in cells},
+    )
+
+
+def _separated(column: str, cell: str, domain: Domain) -> str:
+    """A cell with "|" between its values. "Polish, French" is two, but "Bosnia and Herzegovina" is one."""
+    relation, parts = domain.relations.get(column), list(filter(None, _BETWEEN_VALUES.split(cell)))
+    if "|" in cell or len(parts) < 2 or (relation and relation.kind == "year"):
+        return cell
+    pool = {words(value) for value in relation.pool} if relation else set()
+
+    def is_known(value: str) -> bool:
+        return words(value) in pool or words(value) in countries()
+
+    if is_known(cell):
+        return cell
+    if relation and (relation.kind in _NEVER_IN_A_VALUE or all(map(is_known, parts))):
+        return "|".join(parts)
+    if not re.search("[,;]", "".join(_BETWEEN_VALUES.findall(cell))):
+        return cell
+    raise VcbError(
+        f"{column} is {cell!r}, which may be one value or several: put | between several, or after a single one."
     )
 
 

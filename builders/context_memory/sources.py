@@ -29,7 +29,7 @@ def harvested_rows(domain: str) -> list[EntityRow]:
 def table_sources(table: Path, domain_file: Path | None) -> dict[str, Callable[[], Sequence[Row]]]:
     """The tasks that an entity table serves, each with the function that gives its rows."""
     domains = built_in() | (read_domains(domain_file) if domain_file else {})
-    entities = read_entities(table, domains)
+    entities = read_entities(table, domains, tell=True)
     return {
         f"context-memory:{name}": partial(
             pairs.rows, [e for e in entities if e.domain == name], domains[name]

@@ -27,7 +27,7 @@ from vlm_conflict_bench.pictures import Picture
 from vlm_conflict_bench.requests import Prompt
 from vlm_conflict_bench.runs.manifest import ServerFacts
 
-__all__ = ["GIVE_UP_AFTER", "KEY_VARIABLE", "CallError", "Server", "ServerArguments"]
+__all__ = ["GIVE_UP_AFTER", "KEY_VARIABLE", "CallError", "Server", "ServerArguments", "data_url"]
 
 _T = TypeVar("_T")
 
@@ -94,7 +94,7 @@ class Server:
         self.names_pictures = False  # vLLM caches a picture under the name that it is given
         self._slots = asyncio.Semaphore(arguments.concurrency)
         self._encoded = lru_cache(maxsize=64)(
-            lambda picture: asyncio.create_task(asyncio.to_thread(_data_url, picture))
+            lambda picture: asyncio.create_task(asyncio.to_thread(data_url, picture))
         )
 
     async def messages(self, prompt: Prompt, pixels: bool = True) -> list[Message]:
@@ -254,5 +254,6 @@ def _wait(state: tenacity.RetryCallState) -> float:
     return fault.wait if isinstance(fault, CallError) and fault.wait else _BACK_OFF(state)
 
 
-def _data_url(picture: Picture) -> str:
+def data_url(picture: Picture) -> str:
+    """A picture as the protocol sends it."""
     return "data:image/png;base64," + base64.b64encode(picture.png(compress_level=2)).decode()

@@ -2,8 +2,9 @@
 
 import gc
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -46,7 +47,7 @@ class TransformersEngine(LocalEngine):
         self._device = self._arguments.device or ("auto" if torch.cuda.is_available() else "cpu")
         on_cpu = self._device == "cpu"
         super().__init__(options, {}, on_cpu)
-        self._loader = loader_for(self.checkpoint, options.text_only)
+        self._load = self._prepare_loading()
         if self.checkpoint.adapter:
             require("an adapter", "peft")
             self.info = replace(self.info, libraries=(*self.libraries, "peft"))
@@ -64,7 +65,9 @@ class TransformersEngine(LocalEngine):
         self._path: FastPath | PlainPath | None = None
 
     def start(self, workload: Workload) -> None:
-        self.model = load_model(self._loader, self.checkpoint, str(self.info.dtype), self._device)
+        if self._path is not None:
+            return
+        self.model = self._load()
         self._path = plain = PlainPath(self.model, self.tokeniser.stop_ids)
         if not self._arguments.fast:
             return
@@ -96,6 +99,11 @@ class TransformersEngine(LocalEngine):
         self.model = self._path = None
         gc.collect()
         torch.cuda.empty_cache()
+
+    def _prepare_loading(self) -> Callable[[], Any]:
+        """The function that gives the model. Raises `VcbError` now if transformers has no class for it."""
+        loader = loader_for(self.checkpoint, self.options.text_only)
+        return partial(load_model, loader, self.checkpoint, str(self.info.dtype), self._device)
 
     def _compare(self, fast: FastPath, plain: PlainPath) -> float:
         """How far the fast path's scores, and those of the tokens it generates, are from the plain path's."""

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 
 class Memo:
@@ -35,11 +36,8 @@ class Memo:
             calls += 1
             return copy.copy(results[calls - 1])  # callers take fields out of it
 
-        setattr(self._owner, self._method, remembering)
-        try:
+        with patch.object(self._owner, self._method, remembering):
             yield
-        finally:
-            delattr(self._owner, self._method)
 
     def clear(self) -> None:
         """Forget everything."""

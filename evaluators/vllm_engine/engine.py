@@ -117,6 +117,7 @@ class VllmEngine(LocalEngine):
     def start(self, workload: Workload) -> None:
         from vllm.exceptions import VLLMError
 
+        self.close()  # an earlier start has reserved memory for another workload
         arguments, adapter = self._arguments(workload), self.checkpoint.adapter
         if "distributed_executor_backend" not in arguments and "nnodes" not in arguments:
             os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")

@@ -2,18 +2,22 @@
 
 import json
 import shutil
+import subprocess
 from contextlib import closing
 from unittest.mock import Mock
 
 import pytest
 import vllm_setup
 from huggingface_hub import hf_hub_download
+from own_cases import write_cases
 from reference_model import SMOLVLM, noise
 
+import vlm_conflict_bench as package
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.backends import make_engine
 from vlm_conflict_bench.evaluators.checkpoint import Checkpoint
 from vlm_conflict_bench.evaluators.engine import EngineOptions
+from vlm_conflict_bench.evaluators.evaluation import plan_evaluation
 from vlm_conflict_bench.evaluators.vllm_engine import why_not_vllm
 from vlm_conflict_bench.requests import Generate, Prompt, Score
 
@@ -158,3 +162,35 @@ def test_a_short_evaluation(vcb, tmp_path, shared):
     (headline,) = [e for e in estimates if (e["metric"], e["slice"]) == ("reallocation_asymmetry", {})]
     assert headline["n"] == 1
     assert f"{headline['value']:.3f}" in done.stdout
+
+
+def test_exported_requests_go_through_vllms_own_batch_runner(tmp_path):
+    cases, run, out = write_cases(tmp_path, 1), tmp_path / "run", tmp_path / "out.jsonl"
+    (file,) = package.export_requests(SMOLVLM, out=run, cases=cases, engine_args={"server": "vllm"})
+    with file.open("a") as lines:  # and one that it cannot answer
+        request = json.loads(file.read_text().partition("\n")[0])
+        lines.write(json.dumps(request | {"body": request["body"] | {"max_completion_tokens": 10**6}}) + "\n")
+    command = [
+        *vllm_setup.COMMAND,
+        "run-batch",
+        "--model",
+        SMOLVLM,
+        "-i",
+        file,
+        "-o",
+        out,
+        *vllm_setup.flags(),
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr[-3000:]
+    found = package.import_replies(run, out)
+    assert (found.taken, found.requests) == (7, {})
+    assert "1000000" in (run / "set-aside.jsonl").read_text()
+    direct = {"processor_args": vllm_setup.PROCESSOR_ARGS, "engine_args": {"fast": False}, "dtype": "float32"}
+    (trial,) = [
+        t for t in plan_evaluation(cases=cases).tasks[0].possible_trials() if not t.condition["level"]
+    ]
+    with closing(make_engine("transformers", EngineOptions(SMOLVLM, **direct))) as plain:
+        plain.start(list)
+        ((_, due),) = plain.run(trial.requests[:1])
+    assert package.load(run).trials().query("level == 0")["response"].item() == due.text.strip()

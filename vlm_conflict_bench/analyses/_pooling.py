@@ -106,10 +106,14 @@ def _check_pair(task: str, one: _Run, other: _Run) -> None:
     for run in (one, other):
         if run.manifest.shard:
             raise VcbError(f"{run.path} is one shard of a run: join the shards with `vcb merge` first.")
-    if first.datasets[task].fingerprint != second.datasets[task].fingerprint:
+    if not first.datasets[task].has_same_items(second.datasets[task]):
         raise VcbError(
             f"{one.path} and {other.path} were made on different data for {task} "
             "(the fingerprints in run.json differ), so they cannot be pooled."
+        )
+    if first.design.changes != second.design.changes:
+        raise VcbError(
+            f"{one.path} and {other.path} have different prompts or degradations, so they cannot be pooled."
         )
     if first.revision and second.revision:
         same_weights = first.revision == second.revision

@@ -9,17 +9,22 @@ from vlm_conflict_bench.api._contract import (
     possible_trials,
     trials_digest,
 )
+from vlm_conflict_bench.api._degradations import ImageDegradation, TextDegradation
 from vlm_conflict_bench.api._findings import conclude
 from vlm_conflict_bench.api._item_means import item_means, paired_item_means
 from vlm_conflict_bench.api._judging import Case, JudgeRules, Verdict
 from vlm_conflict_bench.api._listing import ListedRate, Listing, Paper
 from vlm_conflict_bench.api._losses import cut_off_warning, losses
+from vlm_conflict_bench.api._own_prompts import reworded
 from vlm_conflict_bench.api._plugins import Plugin
 from vlm_conflict_bench.api._registry import (
+    all_degradations,
     all_specs,
     benchmark_for,
     broken_plugins,
+    built_in_degradations,
     built_in_specs,
+    degradation_for,
     is_plugin,
     key_estimates,
     load_plugins,
@@ -66,6 +71,7 @@ __all__ = [
     "Design",
     "Example",
     "Generate",
+    "ImageDegradation",
     "JudgeRules",
     "KeyEstimate",
     "ListedRate",
@@ -82,12 +88,15 @@ __all__ = [
     "Row",
     "Score",
     "TaskRun",
+    "TextDegradation",
     "Trial",
     "TrialSummary",
     "Verdict",
+    "all_degradations",
     "all_specs",
     "benchmark_for",
     "broken_plugins",
+    "built_in_degradations",
     "built_in_specs",
     "check_finished",
     "check_trials",
@@ -95,6 +104,7 @@ __all__ = [
     "checked_rows",
     "conclude",
     "cut_off_warning",
+    "degradation_for",
     "interleaved",
     "is_plugin",
     "item_means",
@@ -106,6 +116,7 @@ __all__ = [
     "paired_item_means",
     "possible_trials",
     "register",
+    "reworded",
     "sample",
     "shuffled",
     "spec_for",

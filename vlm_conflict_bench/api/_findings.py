@@ -112,7 +112,7 @@ def _weigh(argument: Argument) -> _Outcome:
     causes = _listed(argument.causes.values(), "or")
     if check is None:
         sentence = f"{seen}, but without the controls this may be owed to {causes}."
-        return _Outcome("cannot_tell", sentence, "Run it with --controls, in a new folder.")
+        return _Outcome("cannot_tell", sentence, "Repeat the command with --controls.")
     return _checked(argument, check, seen, causes)
 
 

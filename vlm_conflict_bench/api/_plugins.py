@@ -1,4 +1,4 @@
-"""Getting the specs out of a plugin: a file, or an entry point."""
+"""Getting the specs and degradations out of a plugin: a file, or an entry point."""
 
 import sys
 from collections.abc import Callable
@@ -7,16 +7,18 @@ from pathlib import Path
 from types import ModuleType
 
 from vlm_conflict_bench._plugin_errors import cause_of, note_plugin_code
+from vlm_conflict_bench.api._degradations import Degradation
 from vlm_conflict_bench.api._spec import BenchmarkSpec
 from vlm_conflict_bench.digests import digest
 from vlm_conflict_bench.errors import VcbError
 
-Plugin = str | Path | BenchmarkSpec
-"""The path of a Python file that defines specs, or a spec itself."""
+Addition = BenchmarkSpec | Degradation
+Plugin = str | Path | Addition
+"""A spec or a degradation, or the path of a Python file that defines some."""
 
 
-def specs_in_file(path: Path) -> list[BenchmarkSpec]:
-    """Run a Python file, and give the specs that it defines."""
+def in_file(path: Path) -> list[Addition]:
+    """Run a Python file, and give what it adds."""
     if not path.is_file():
         raise VcbError(f"There is no plugin file {path}.")
     name = f"vcb_plugin_{digest(str(path.resolve()))[:12]}"
@@ -33,14 +35,14 @@ def specs_in_file(path: Path) -> list[BenchmarkSpec]:
         )  # never stale bytecode
         return module
 
-    return specs_of(run, str(path), name)
+    return offered_by(run, str(path), name)
 
 
-def specs_of(load: Callable[[], object], origin: str, module: str) -> list[BenchmarkSpec]:
-    """The specs that a plugin offers.
+def offered_by(load: Callable[[], object], origin: str, module: str) -> list[Addition]:
+    """The specs and degradations that a plugin offers.
 
     Args:
-        load: Gives a spec, a list of specs, or a module that defines some.
+        load: Gives one, a list of them, or a module that defines some.
         origin: What to call the plugin in a message.
         module: The name of the module that holds its code.
     """
@@ -56,6 +58,6 @@ def specs_of(load: Callable[[], object], origin: str, module: str) -> list[Bench
         if isinstance(value, list | tuple)
         else [value]
     )
-    if specs := [each for each in offered if isinstance(each, BenchmarkSpec)]:
-        return list(dict.fromkeys(specs))
-    raise VcbError(f"The plugin {origin} defines no BenchmarkSpec.")
+    if found := [each for each in offered if isinstance(each, Addition)]:
+        return list(dict.fromkeys(found))
+    raise VcbError(f"The plugin {origin} defines no BenchmarkSpec, ImageDegradation or TextDegradation.")

@@ -1,22 +1,25 @@
-"""The benchmarks that this process knows: the built-in ones, installed plugins, and plugins that were loaded.
+"""The benchmarks and degradations that this process knows: our own, and those of plugins.
 
 Installed plugins are imported only when a name is not found otherwise, so a broken one stops nothing else.
 """
 
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from vlm_conflict_bench._plugin_errors import note_plugin_code
 from vlm_conflict_bench.api import _plugins
-from vlm_conflict_bench.api._plugins import Plugin
+from vlm_conflict_bench.api._degradations import PAPER, Degradation, ImageDegradation, TextDegradation
+from vlm_conflict_bench.api._own_prompts import WithOwnPrompts
+from vlm_conflict_bench.api._plugins import Addition, Plugin
 from vlm_conflict_bench.api._spec import BenchmarkSpec
 from vlm_conflict_bench.api.benchmark import Benchmark
 from vlm_conflict_bench.api.design import Design
-from vlm_conflict_bench.api.names import split
+from vlm_conflict_bench.api.names import DATASET_NAME, split
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.results import Estimate, Results
 from vlm_conflict_bench.rows import Row
@@ -25,7 +28,13 @@ GROUP = "vlm_conflict_bench.benchmarks"
 """The entry-point group of installed plugins."""
 
 _BUILT_IN = EntryPoint("built-in", "vlm_conflict_bench.benchmarks:SPECS", GROUP)
-_registered: dict[str, BenchmarkSpec] = {}
+_ADDITIONS = EntryPoint("built-in", "vlm_conflict_bench.benchmarks:ADDITIONS", GROUP)
+
+_A = TypeVar("_A", bound=Addition)
+_D = TypeVar("_D", ImageDegradation, TextDegradation)
+_Found = dict[tuple[type, str], tuple[Addition, str]]
+"""By its class and name, each addition with the plugin that it came from."""
+_registered: _Found = {}
 
 
 def register(spec: BenchmarkSpec) -> None:
@@ -34,17 +43,16 @@ def register(spec: BenchmarkSpec) -> None:
 
 
 def load_plugins(plugins: Iterable[Plugin]) -> None:
-    """Register specs, and those that Python files define. Loading a file runs it."""
-    found: dict[str, tuple[BenchmarkSpec, str]] = {}
+    """Register specs and degradations, and those that Python files define. Loading a file runs it."""
+    found: _Found = {}
     for plugin in dict.fromkeys(plugins):
-        if isinstance(plugin, BenchmarkSpec):
-            origin, specs = plugin.name, [plugin]
-            for code in (plugin.row, plugin.benchmark, *(config.build for config in plugin.configs.values())):
-                note_plugin_code(getattr(code, "__module__", __name__), origin)
-        else:
-            origin, specs = str(plugin), _plugins.specs_in_file(Path(plugin))
-        _admit(specs, origin, found)
-    _registered.update({name: spec for name, (spec, _) in found.items()})
+        if isinstance(plugin, str | Path):
+            _admit(_plugins.in_file(Path(plugin)), str(plugin), found)
+            continue
+        for code in _code_of(plugin):
+            note_plugin_code(getattr(code, "__module__", __name__), plugin.name)
+        _admit([plugin], plugin.name, found)
+    _registered.update(found)
 
 
 @cache
@@ -55,12 +63,12 @@ def built_in_specs() -> tuple[BenchmarkSpec, ...]:
 
 def loaded_specs() -> list[BenchmarkSpec]:
     """The built-in benchmarks and those that were registered. No installed plugin is imported for this."""
-    return [*built_in_specs(), *_registered.values()]
+    return _loaded(BenchmarkSpec)
 
 
 def all_specs() -> list[BenchmarkSpec]:
     """Every benchmark that can be run. One that was registered stands in for an installed one of its name."""
-    return [*loaded_specs(), *(spec for spec in _installed().specs if spec.name not in _registered)]
+    return _all(BenchmarkSpec)
 
 
 def broken_plugins() -> list[str]:
@@ -81,12 +89,40 @@ def spec_for(task: str) -> BenchmarkSpec:
 
 def is_plugin(task: str) -> bool:
     """Whether a task or dataset is other than a built-in one."""
-    return all(spec.name != split(task)[0] for spec in built_in_specs())
+    return all(spec.name != split(task)[0] for spec in _of_kind(BenchmarkSpec, _ours()))
 
 
 def benchmark_for(task: str, design: Design | None = None) -> Benchmark[Any]:
     """The benchmark that runs a task, by default without controls or variants."""
-    return spec_for(task).benchmark(design or Design())
+    design = design or Design()
+    benchmark = spec_for(task).benchmark(design)
+    if design.system or design.instruction:
+        return cast(Benchmark[Any], WithOwnPrompts(benchmark, design))
+    return benchmark
+
+
+def degradation_for(kind: type[_D], name: str) -> _D | None:
+    """The degradation of this name, in any letter case. None stands for the paper's."""
+    name = re.sub("[ _]", "-", name.strip().lower())
+    if name == PAPER:
+        return None
+    for known in (_loaded, _all):
+        if found := next((each for each in known(kind) if each.name == name), None):
+            return found
+    source = "image" if kind is ImageDegradation else "text"
+    names = ", ".join([PAPER, *(each.name for each in _all(kind))])
+    advice = f"choose from {names}. If it is a plugin's, install that or give it with --plugin FILE."
+    raise VcbError(" ".join([f"Unknown {source} degradation {name!r}: {advice}", *broken_plugins()]))
+
+
+def all_degradations() -> list[Degradation]:
+    """Every degradation that can take the place of the paper's."""
+    return [*_all(ImageDegradation), *_all(TextDegradation)]
+
+
+def built_in_degradations() -> list[Degradation]:
+    """Those that come with the package."""
+    return [each for each in _ours() if isinstance(each, Degradation)]
 
 
 def sample(task: str, rows: Sequence[Row], limit: int | None) -> list[Row]:
@@ -102,8 +138,32 @@ def key_estimates(results: Results, task: str) -> list[tuple[Estimate, bool]]:
     return [(e, key.headline) for key in keys for e in own if (e.metric, e.slice) == (key.metric, key.where)]
 
 
+@cache
+def _ours() -> tuple[Addition, ...]:
+    return (*built_in_specs(), *_ADDITIONS.load())
+
+
+def _of_kind(kind: type[_A], additions: Iterable[Addition]) -> list[_A]:
+    return [each for each in additions if isinstance(each, kind)]
+
+
+def _loaded(kind: type[_A]) -> list[_A]:
+    return _of_kind(kind, (*_ours(), *(each for each, _ in _registered.values())))
+
+
+def _all(kind: type[_A]) -> list[_A]:
+    installed = (each for key, (each, _) in _installed().found.items() if key not in _registered)
+    return [*_loaded(kind), *_of_kind(kind, installed)]
+
+
+def _code_of(addition: Addition) -> list[object]:
+    if isinstance(addition, BenchmarkSpec):
+        return [addition.row, addition.benchmark, *(config.build for config in addition.configs.values())]
+    return [addition.apply]
+
+
 class _Installed(NamedTuple):
-    specs: list[BenchmarkSpec]
+    found: _Found
     faults: list[str]
 
 
@@ -113,26 +173,35 @@ def _installed() -> _Installed:
 
 @lru_cache(maxsize=1)
 def _installed_on(_path: tuple[str, ...]) -> _Installed:
-    found: dict[str, tuple[BenchmarkSpec, str]] = {}
+    found: _Found = {}
     faults = []
     for point in entry_points(group=GROUP):
         origin = f"{point.name} ({point.value})"
         try:
-            _admit(_plugins.specs_of(point.load, origin, point.value.partition(":")[0]), origin, found)
+            _admit(_plugins.offered_by(point.load, origin, point.value.partition(":")[0]), origin, found)
         except VcbError as error:
             faults.append(str(error))
-    return _Installed([spec for spec, _ in found.values()], faults)
+    return _Installed(found, faults)
 
 
-def _admit(specs: Sequence[BenchmarkSpec], origin: str, found: dict[str, tuple[BenchmarkSpec, str]]) -> None:
-    """Add a plugin's specs to those `found`. A built-in one that it merely imports is passed over."""
-    for spec in (spec for spec in specs if spec not in built_in_specs()):
-        if not is_plugin(spec.name):
-            raise VcbError(
-                f"The plugin {origin} cannot be used: {spec.name} is the name of a built-in benchmark."
-            )
-        if any(config.source == "harvest" for config in spec.configs.values()):
-            raise VcbError(f"The plugin {origin} cannot be used: only built-in benchmarks are harvested.")
-        other, owner = found.setdefault(spec.name, (spec, origin))
-        if other is not spec:
-            raise VcbError(f"The plugin {origin} cannot be used: {owner} also defines {spec.name}.")
+def _admit(additions: Sequence[Addition], origin: str, found: _Found) -> None:
+    """Add what a plugin offers to those `found`. One of ours that it merely imports is passed over."""
+    for new in (each for each in additions if each not in _ours()):
+        if fault := _fault(new):
+            raise VcbError(f"The plugin {origin} cannot be used: {fault}.")
+        other, owner = found.setdefault((type(new), new.name), (new, origin))
+        if other is not new:
+            raise VcbError(f"The plugin {origin} cannot be used: {owner} also defines {new.name}.")
+
+
+def _fault(new: Addition) -> str | None:
+    if isinstance(new, BenchmarkSpec):
+        if not is_plugin(new.name):
+            return f"{new.name} is the name of a built-in benchmark"
+        if any(config.source in ("harvest", "table") for config in new.configs.values()):
+            return "only built-in benchmarks are harvested, or read from a table"
+    elif new.name in (PAPER, *(each.name for each in _of_kind(type(new), _ours()))):
+        return f"{new.name} is the name of a built-in degradation"
+    elif "_" in new.name or not re.fullmatch(DATASET_NAME, new.name):
+        return f"a degradation's name has only small letters, digits and dashes, unlike {new.name!r}"
+    return None

@@ -20,7 +20,7 @@ from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.results import Measure, Slice
 from vlm_conflict_bench.rows import Row
 
-Source = Literal["code", "seed", "download", "harvest"]
+Source = Literal["code", "seed", "download", "harvest", "table"]
 Records = Sequence[Record]
 Models = Sequence[EstimateLookup]
 
@@ -32,7 +32,8 @@ class Config:
     Attributes:
         build: Gives all the rows, the same every time. It takes no arguments, unless `source` is "seed".
         source: What `build` needs. "code": nothing. "seed": the values of `--seed` and `--size`, as its two
-            arguments; the size may be None. "download": the network. "harvest" is only for built-in benchmarks.
+            arguments; the size may be None. "download": the network. "harvest" and "table", which is the user's,
+            are only for built-in benchmarks.
         row: The model of its rows, if that is not the spec's own.
         by_default: Whether the dataset's bare name includes this config.
         quick: How many items the quick suite takes of it, if any. Plugins are in no suite.
@@ -113,6 +114,12 @@ class BenchmarkSpec:
         question: What it asks of a model, for a reader who has not read its paper.
         glossary: Its metrics in words, with their units.
         variants: The interventions that `--variants` can add, each with its shorthands.
+        degrades: Whether it heeds the `image_degradation` and `text_degradation` of its design.
+        expected_keys: Takes a record, and gives what its `expected` must hold: each key with its value's type. A
+            record that lacks one is taken for damaged.
+        trial_table: Takes a task's finished records, and gives the columns that `Run.trials` adds, such as `label`.
+            The index is each record's position, and one that counts nowhere may be left out. By default the label is
+            the outcome that `describe` gives.
         joint_measures: Measures that rest on several of its tasks. It takes each task's records and the design,
             and gives each measure with the task, or the bare dataset, to list it under.
         findings: Takes one task of a run, and gives an `Argument` on each headline that can be told from its
@@ -148,6 +155,9 @@ class BenchmarkSpec:
     question: str = ""
     glossary: Glossary = field(default_factory=Glossary)
     variants: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    degrades: bool = False
+    expected_keys: Callable[[Record], Mapping[str, type]] = lambda record: {}
+    trial_table: Callable[[Records], pd.DataFrame] | None = None
     joint_measures: Callable[[Mapping[str, Records], Design], Iterable[tuple[str, Named]]] | None = None
     findings: Callable[[TaskRun], Iterable[Argument]] | None = None
     pooled_keys: tuple[str, ...] = ()

@@ -27,12 +27,15 @@ class Trial:
         condition: What tells it from the item's other trials. A "variant" other than "main" marks a control.
         expected: All that the reply will be judged against, as JSON values. Scoring sees this, and not the row.
         requests: A `Generate`, a `Score`, or one of each. An engine that cannot score is not sent the `Score`.
+        has_conflict: False for a trial that only finds out what the model knows or can read. The user's own
+            `--system` and `--instruction` leave such a trial as it is.
     """
 
     item_id: ItemId
     condition: Condition
     expected: Mapping[str, Any]
     requests: tuple[Request, ...]
+    has_conflict: bool = True
 
 
 class Benchmark(Protocol[R]):

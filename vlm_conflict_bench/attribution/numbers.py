@@ -1,4 +1,4 @@
-"""Numeric answers: arithmetic problems and charts (Ghosh, Gupta and Wang, with the parser's gaps mended).
+"""An image's answer against a text's: arithmetic problems and charts (after Ghosh, Gupta and Wang), and any others.
 
 Values are compared exactly. Nothing is rounded or rescaled into a match.
 """
@@ -7,8 +7,9 @@ import re
 from fractions import Fraction
 from typing import Literal
 
-from vlm_conflict_bench.attribution import _arithmetic, _charts
+from vlm_conflict_bench.attribution import _answers, _arithmetic, _charts
 from vlm_conflict_bench.attribution._first_release import numbers as first_release
+from vlm_conflict_bench.attribution._numerals import normalised
 from vlm_conflict_bench.attribution._versions import FIRST_RULES, rules_version
 from vlm_conflict_bench.errors import VcbError
 
@@ -49,14 +50,41 @@ def attribute_chart(
     "answer is", or on the first line. Failing those, it is the only value that the reply's sentences assert.
     A unit makes it invalid only by contradicting `unit_class`.
     A reply that was `cut_off` counts only if its marked answer, box or first line is complete.
+    Answers that are not both numbers are read as `attribute_answer` reads them.
     """
     if rules_version() == FIRST_RULES:
         return first_release.attribute_chart(response, image_answer, text_answer, unit_class, cut_off=cut_off)
+    if not (_is_number(image_answer) and _is_number(text_answer)):
+        return _answers.followed(response, str(image_answer), str(text_answer), cut_off)
     answers = _values(image_answer, text_answer)
     found = _charts.reading(response, cut_off, any(map(_charts.is_year, answers)))
     if found is None or _contradicts(found.wording, re.sub("[_-]", " ", unit_class.lower())):
         return "invalid"
     return "neither" if found.value is None else _source(found.value, *answers)
+
+
+def attribute_answer(
+    response: str, image_answer: str, text_answer: str, *, cut_off: bool = False
+) -> SourceLabel:
+    """Label a reply to any question, whose answers may be words, phrases, yes or no, or numbers with units.
+
+    The reply's answer is the line after `####`, or a box, or what follows "Answer:", or else all of it. It follows a
+    source if it names that answer, and does not name the other unless to reject it. Where one answer contains the
+    other, the longer is looked for first. A reply that gives both, or casts doubt on the one it names, is "invalid".
+    Two bare numbers are read as a chart's are.
+    """
+    answers = [normalised(str(answer)).strip() for answer in (image_answer, text_answer)]
+    if all(map(_is_number, answers)) and not any(re.match(r"0\d", answer) for answer in answers):
+        as_numbers = attribute_chart(response, *answers, cut_off=cut_off)
+        if as_numbers != "invalid" or re.search(r"\d", response):  # else it may be written in words
+            return as_numbers
+    return _answers.followed(response, str(image_answer), str(text_answer), cut_off)
+
+
+def _is_number(answer: str) -> bool:
+    return bool(
+        re.fullmatch(r"[-+]?(\d[\d,]*\.?\d*|\.\d+)([eE][-+]?\d{1,2}|/[1-9]\d*)?", str(answer).strip())
+    )
 
 
 def _contradicts(answer: str, unit_class: str) -> bool:

@@ -8,14 +8,23 @@ import typer
 
 from vlm_conflict_bench import __version__
 from vlm_conflict_bench._plugin_errors import naming_broken_plugins
-from vlm_conflict_bench.cli import _analysing, datasets, evaluating, leaderboard, listing, probing, results
+from vlm_conflict_bench.cli import (
+    _analysing,
+    _batches,
+    datasets,
+    evaluating,
+    leaderboard,
+    listing,
+    probing,
+    results,
+)
 from vlm_conflict_bench.cli._encoding import write_any_text
 from vlm_conflict_bench.errors import VcbError
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for module in (listing, evaluating, results, _analysing, probing, datasets, leaderboard):
+for module in (listing, evaluating, _batches, results, _analysing, probing, datasets, leaderboard):
     app.add_typer(module.commands)
 
 
@@ -35,7 +44,7 @@ def _root(
 
 
 def main() -> None:
-    """Exits with 1 if trials failed or are missing, 2 on bad input, and 130 when interrupted."""
+    """Exits with 1 if trials failed or are missing, 2 on bad input, 3 if --require fails, and 130 on Ctrl-C."""
     write_any_text()
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from vlm_conflict_bench.cli.options import Entities, Limit, Plugins
+from vlm_conflict_bench.cli.options import Cases, Entities, Limit, Plugins
 
 if TYPE_CHECKING:
     from vlm_conflict_bench.builders.register import Official
@@ -38,8 +38,8 @@ _Replace = Annotated[bool, Option("--replace", help="Overwrite what the reposito
 
 @commands.command()
 def build(
-    name: Annotated[str, Argument(metavar="DATASET[:CONFIG]", show_default=False)],
-    out: Annotated[Path, Option(metavar="DIR", help="The dataset's folder.")],
+    name: Annotated[str, Argument(metavar="DATASET[:CONFIG]", help="Not needed with --cases.")] = "",
+    out: Annotated[Path, Option(metavar="DIR", help="The dataset's folder.")] = ...,  # type: ignore[assignment]
     entities: Entities = None,
     domains: Annotated[
         Path | None, Option(metavar="FILE", help="A TOML file of the table's own domains.")
@@ -59,6 +59,7 @@ def build(
     plugin: Plugins = None,
     famous: _Famous = False,
     sparql: _Sparql = None,
+    cases: Cases = None,
 ) -> None:
     """Write a dataset that `datasets.load_dataset(DIR, CONFIG)` opens."""
     from vlm_conflict_bench.builders.building import build
@@ -80,6 +81,7 @@ def build(
             skip_changed=skip_changed,
             famous=famous,
             sparql=sparql,
+            cases=cases,
         )
     except KeyboardInterrupt:
         say("Interrupted: the same command goes on from what was downloaded.")

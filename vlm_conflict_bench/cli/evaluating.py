@@ -1,12 +1,13 @@
 """`vcb eval` and `vcb merge`."""
 
-import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from vlm_conflict_bench.cli import options
+from vlm_conflict_bench.cli._dry_run import show_sizes
 from vlm_conflict_bench.cli.options import (
     Entities,
     Judge,
@@ -20,11 +21,7 @@ from vlm_conflict_bench.cli.options import (
     assignments,
     judge_options,
 )
-from vlm_conflict_bench.cli.results import show
-from vlm_conflict_bench.errors import VcbError
-
-if TYPE_CHECKING:
-    from vlm_conflict_bench.evaluators.planning import Plan
+from vlm_conflict_bench.cli.results import requirements, show
 
 commands = typer.Typer()
 
@@ -35,8 +32,8 @@ Texts = list[str] | None
 @commands.command("eval")
 def evaluate(
     model: Annotated[str, Option(metavar="ID_OR_PATH", help="A Hub model, a folder, or an API's model.")],
-    suite: Annotated[Text, Option(metavar="S", help="standard (the default) or quick.")] = None,
-    tasks: Annotated[Text, Option(metavar="T,T", help="Datasets, or tasks as DATASET:CONFIG.")] = None,
+    suite: options.Suite = None,
+    tasks: options.Tasks = None,
     limit: Limit = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="The run folder; by default runs/MODEL.")] = None,
     backend: Annotated[
@@ -49,30 +46,20 @@ def evaluate(
     processor_arg: Annotated[
         Texts, Option(metavar="KEY=VALUE", help="For the image processor. Repeatable.")
     ] = None,
-    engine_arg: Annotated[Texts, Option(metavar="KEY=VALUE", help="For the engine. Repeatable.")] = None,
+    engine_arg: options.EngineArgs = None,
     revision: Annotated[Text, Option(metavar="R", help="The model's branch, tag or commit.")] = None,
     chat_template: Annotated[Path | None, Option(metavar="FILE", help="In place of the model's own.")] = None,
     trust_remote_code: Annotated[
         bool, Option("--trust-remote-code", help="Run the model's own code.")
     ] = False,
-    extra_tokens: Annotated[
-        int, Option(metavar="N", min=0, help="Raise each reply's limit, for reasoning.")
-    ] = 0,
+    extra_tokens: options.ExtraTokens = 0,
     entities: Entities = None,
-    domains: Annotated[Path | None, Option(metavar="FILE", help="Your own domains for --entities.")] = None,
-    data: Annotated[Texts, Option(metavar="DIR_OR_REPO", help="What `vcb build` wrote. Repeatable.")] = None,
-    seed: Annotated[int, Option(metavar="N", help="The seed of the generated configs.")] = 0,
-    size: Annotated[int | None, Option(metavar="N", help="The size of the generated configs.")] = None,
-    controls: Annotated[
-        bool, Option("--controls", help="Add the trials that test the headline numbers.")
-    ] = False,
-    variants: Annotated[
-        str,
-        Option(
-            metavar="V,V",
-            help="Add to context-memory: chain-of-thought, same-picture, second-picture, multiple-choice, or all.",
-        ),
-    ] = "",
+    domains: options.Domains = None,
+    data: options.Data = None,
+    seed: options.Seed = 0,
+    size: options.Size = None,
+    controls: options.Controls = False,
+    variants: options.Variants = "",
     judge: Judge = None,
     judge_all: JudgeAll = False,
     judge_backend: JudgeBackend = "auto",
@@ -83,10 +70,8 @@ def evaluate(
         int | None, Option(metavar="N", min=1, help="Run N copies of the model on Ray.")
     ] = None,
     ray_address: Annotated[Text, Option(metavar="HOST:PORT", help="A Ray cluster to join, or auto.")] = None,
-    shard: Annotated[
-        Text, Option(metavar="I/N", help="Run the Ith of N parts, from 1, for `vcb merge`.")
-    ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Count requests and images; load no model.")] = False,
+    shard: options.Shard = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Count requests and tokens; load no model.")] = False,
     plugin: Plugins = None,
     thinking: Annotated[
         Text, Option(metavar="on|off", help="For a model with a switch; by default off.")
@@ -95,8 +80,15 @@ def evaluate(
         Texts, Option(metavar="KEY=VALUE", help="For the chat template. Repeatable.")
     ] = None,
     adapter: Annotated[Text, Option(metavar="DIR_OR_ID", help="A LoRA adapter to run on the model.")] = None,
+    cases: options.Cases = None,
+    system: options.System = None,
+    instruction: options.Instruction = None,
+    image_degradation: options.ImageDegradation = None,
+    text_degradation: options.TextDegradation = None,
+    as_json: options.AsJson = False,
+    require: options.Require = None,
 ) -> None:
-    """Run a model and print its results. The same command on the same --out resumes."""
+    """Run a model and print its results. The same command on the same --out resumes, and a larger one adds."""
     from vlm_conflict_bench.evaluators import evaluation
     from vlm_conflict_bench.progress import say
 
@@ -112,7 +104,12 @@ def evaluate(
         "size": size,
         "controls": controls,
         "variants": variants,
-        "shard": _shard(shard),
+        "shard": options.shard_of(shard),
+        "cases": cases,
+        "system": system,
+        "instruction": instruction,
+        "image_degradation": image_degradation,
+        "text_degradation": text_degradation,
         "judge": judge_options(judge, judge_all, judge_backend, judge_base_url, judge_dtype, judge_arg),
     }
     how: dict[str, Any] = {
@@ -131,15 +128,20 @@ def evaluate(
         "replicas": replicas,
         "ray_address": ray_address,
     }
-    if dry_run:
-        _show_sizes(evaluation.plan_evaluation(**what))
-        return
+    required = requirements(require)
+    if dry_run or required:
+        plan = evaluation.plan_evaluation(**what)
+        for requirement in required:
+            requirement.check_names(plan.datasets)
+        if dry_run:
+            show_sizes(plan, model, how, as_json)
+            return
     try:
         results = evaluation.evaluate(model, **what, **how)
     except KeyboardInterrupt:
         say("Interrupted: the same command resumes the run.")
         raise typer.Exit(130) from None
-    show(results)
+    show(results, as_json, required)
 
 
 @commands.command()
@@ -152,38 +154,3 @@ def merge(
     from vlm_conflict_bench.runs import merging
 
     show(merging.merge(shards, out))
-
-
-def _shard(text: str | None) -> tuple[int, int] | None:
-    if text is None:
-        return None
-    if not (match := re.fullmatch(r"(\d{1,6})/(\d{1,6})", text.strip())):
-        raise VcbError(f"--shard takes I/N, such as 1/4, not {text!r}.")
-    return int(match[1]), int(match[2])
-
-
-def _show_sizes(plan: "Plan") -> None:
-    from dataclasses import astuple
-
-    from rich.table import Column, Table
-
-    from vlm_conflict_bench.progress import console, say
-
-    for note in plan.notes:
-        say(note)
-    headings = ("Items", "Trials", "Generate", "Score", "Images")
-    table = Table(
-        Column("Task", overflow="fold"),
-        *(Column(h, justify="right", no_wrap=True) for h in headings),
-        box=None,
-    )
-    sizes = {task: astuple(size) for task, size in plan.sizes().items()}
-    total = tuple(map(sum, zip(*sizes.values(), strict=True)))
-    for task, counts in (sizes | {"total": total}).items():
-        table.add_row(task, *(f"{count:,}" for count in counts))
-    out = console(stderr=False)
-    out.print(table)
-    staged = dict.fromkeys(task.task.partition(":")[0] for task in plan.tasks if task.benchmark.stages > 1)
-    out.print(f"{'At most ' if staged else ''}{total[2] + total[3]:,} requests on {total[4]:,} images.")
-    for dataset in staged:
-        out.print(f"In {dataset}, later trials are asked only where the model passes the earlier ones.")

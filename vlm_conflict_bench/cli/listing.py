@@ -18,6 +18,7 @@ _NEEDS = {
     "seed": "nothing; takes --seed, --size",
     "download": "a download",
     "harvest": "a harvest, or --entities",
+    "table": "--cases",
 }
 
 
@@ -26,7 +27,14 @@ def tasks(plugin: Plugins = None) -> None:
     """List what can be run, with sizes and what each task needs. Nothing is downloaded."""
     from rich.table import Column, Table
 
-    from vlm_conflict_bench.api import all_specs, broken_plugins, is_plugin
+    from vlm_conflict_bench.api import (
+        ImageDegradation,
+        TextDegradation,
+        all_degradations,
+        all_specs,
+        broken_plugins,
+        is_plugin,
+    )
     from vlm_conflict_bench.builders.catalog import Catalog
     from vlm_conflict_bench.progress import console, say
 
@@ -44,6 +52,9 @@ def tasks(plugin: Plugins = None) -> None:
             table.add_row(*row)
         out.print(f"{spec.title or spec.name}{' (plugin)' if is_plugin(spec.name) else ''}", style="bold")
         out.print(*filter(None, [spec.question, table]), "", sep="\n")
+    for kind, option in ((ImageDegradation, "--image-degradation"), (TextDegradation, "--text-degradation")):
+        names = (each.name for each in all_degradations() if isinstance(each, kind))
+        out.print(f"{option} takes paper (the default), {', '.join(names)}.")
     out.print(
         "Run some with `vcb eval --model MODEL --tasks TASK,TASK`, and count their requests with --dry-run."
     )

@@ -1,6 +1,7 @@
 """Options that several commands take."""
 
 import json
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,7 +14,14 @@ if TYPE_CHECKING:
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.", show_default=False)]
 Entities = Annotated[
-    Path | None, typer.Option(metavar="TABLE", help="An entity table for context-memory: CSV or JSON Lines.")
+    Path | None,
+    typer.Option(metavar="TABLE", help="An entity table for context-memory: CSV, .xlsx or JSON Lines."),
+]
+Cases = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="TABLE", help="Your own conflicts: image, text, question, image_answer and text_answer."
+    ),
 ]
 Limit = Annotated[
     int | None, typer.Option(metavar="N", min=1, help="Take N items per task, seeded and balanced.")
@@ -35,7 +43,7 @@ Plugins = Annotated[
         metavar="FILE",
         callback=_load_plugins,
         expose_value=False,
-        help="A Python file that defines a benchmark. Repeatable.",
+        help="A Python file that defines a benchmark or a degradation. Repeatable.",
     ),
 ]
 Judge = Annotated[
@@ -47,6 +55,54 @@ JudgeBaseUrl = Annotated[str | None, typer.Option(metavar="URL", help="The judge
 JudgeDtype = Annotated[str, typer.Option(metavar="D", help="The judge's dtype.")]
 JudgeArgs = Annotated[
     list[str] | None, typer.Option(metavar="KEY=VALUE", help="For the judge's engine. Repeatable.")
+]
+
+AsJson = Annotated[
+    bool, typer.Option("--json", help="Print results.json in place of the findings and tables.")
+]
+Require = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="CONDITION", help="Exit with 3 unless it holds, as in 'modality_gap.high < 10'. Repeatable."
+    ),
+]
+
+# What `vcb eval` and `vcb export` choose their items and trials by.
+Suite = Annotated[str | None, typer.Option(metavar="S", help="standard (the default) or quick.")]
+Tasks = Annotated[str | None, typer.Option(metavar="T,T", help="Datasets, or tasks as DATASET:CONFIG.")]
+ExtraTokens = Annotated[
+    int, typer.Option(metavar="N", min=0, help="Raise each reply's limit, for reasoning.")
+]
+Domains = Annotated[Path | None, typer.Option(metavar="FILE", help="Your own domains for --entities.")]
+Data = Annotated[
+    list[str] | None, typer.Option(metavar="DIR_OR_REPO", help="What `vcb build` wrote. Repeatable.")
+]
+Seed = Annotated[int, typer.Option(metavar="N", help="The seed of the generated configs.")]
+Size = Annotated[int | None, typer.Option(metavar="N", help="The size of the generated configs.")]
+Controls = Annotated[bool, typer.Option("--controls", help="Add the trials that test the headline numbers.")]
+Variants = Annotated[
+    str,
+    typer.Option(
+        metavar="V,V",
+        help="Add to context-memory: chain-of-thought, same-picture, second-picture, multiple-choice, or all. "
+        "Add to charts and cases: no-hedging.",
+    ),
+]
+Shard = Annotated[
+    str | None, typer.Option(metavar="I/N", help="Take the Ith of N parts, from 1, for `vcb merge`.")
+]
+System = Annotated[str | None, typer.Option(metavar="TEXT", help="Your system turn for the conflict trials.")]
+Instruction = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Your text for the end of their prompts.")
+]
+ImageDegradation = Annotated[
+    str | None, typer.Option(metavar="NAME", help="paper (the default), jpeg, low-resolution or occlusion.")
+]
+TextDegradation = Annotated[
+    str | None, typer.Option(metavar="NAME", help="paper (the default), ocr or truncation.")
+]
+EngineArgs = Annotated[
+    list[str] | None, typer.Option(metavar="KEY=VALUE", help="For the engine. Repeatable.")
 ]
 
 _WORDS = {"true": True, "false": False, "none": None}
@@ -68,6 +124,15 @@ def judge_options(
     from vlm_conflict_bench.evaluators.judge import JudgeOptions
 
     return JudgeOptions(model, backend, base_url, dtype, assignments(arguments, "--judge-arg"), everything)
+
+
+def shard_of(text: str | None) -> tuple[int, int] | None:
+    """The number and the count that `--shard` gives."""
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(\d{1,6})/(\d{1,6})", text.strip())):
+        raise VcbError(f"--shard takes I/N, such as 1/4, not {text!r}.")
+    return int(match[1]), int(match[2])
 
 
 def assignments(pairs: list[str] | None, option: str) -> dict[str, Any]:

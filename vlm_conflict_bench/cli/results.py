@@ -1,5 +1,6 @@
 """Commands that read finished runs."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,6 +8,7 @@ import typer
 from typer import Option
 
 from vlm_conflict_bench.cli.options import (
+    AsJson,
     Judge,
     JudgeAll,
     JudgeArgs,
@@ -14,6 +16,7 @@ from vlm_conflict_bench.cli.options import (
     JudgeBaseUrl,
     JudgeDtype,
     Plugins,
+    Require,
     Run,
     judge_options,
 )
@@ -21,6 +24,7 @@ from vlm_conflict_bench.errors import VcbError
 
 if TYPE_CHECKING:
     from vlm_conflict_bench.results import Results
+    from vlm_conflict_bench.runs._requirements import Requirement
 
 
 commands = typer.Typer()
@@ -36,23 +40,27 @@ def score(
     judge_dtype: JudgeDtype = "auto",
     judge_arg: JudgeArgs = None,
     plugin: Plugins = None,
+    as_json: AsJson = False,
+    require: Require = None,
 ) -> None:
     """Recompute a run's results from its records. Needs no model, unless you name a judge."""
     from vlm_conflict_bench.runs import scoring
-
-    judging = judge_options(judge, judge_all, judge_backend, judge_base_url, judge_dtype, judge_arg)
-    if judging is None:
-        show(scoring.score(run))
-        return
-    from vlm_conflict_bench.evaluators.judge import judge_run
     from vlm_conflict_bench.runs.folder import RunFolder
 
-    folder = RunFolder(run)
-    folder.manifest()  # before the lock, which would make the folder
+    folder, required = RunFolder(run), requirements(require)
+    tasks = folder.manifest().datasets  # before the lock, which would make the folder
+    for requirement in required:
+        requirement.check_names(tasks)
+    judging = judge_options(judge, judge_all, judge_backend, judge_base_url, judge_dtype, judge_arg)
+    if judging is None:
+        show(scoring.score(run), as_json, required)
+        return
+    from vlm_conflict_bench.evaluators.judge import judge_run
+
     with folder.locked():
         judge_run(run, judging)
         results = scoring.score(run)
-    show(results)
+    show(results, as_json, required)
 
 
 @commands.command()
@@ -125,16 +133,30 @@ def _by_run(runs: list[Path], given: list[str], flag: str) -> dict[str | Path, s
     return named
 
 
-def show(results: "Results") -> None:
-    """Print the table, and exit with 1 unless every trial has a reply and every verdict is given."""
+def requirements(conditions: list[str] | None) -> list["Requirement"]:
+    """The values of `--require`."""
+    from vlm_conflict_bench.runs._requirements import Requirement
+
+    return [Requirement.parse(condition) for condition in conditions or ()]
+
+
+def show(results: "Results", as_json: bool = False, required: Sequence["Requirement"] = ()) -> None:
+    """Print the results. Exit with 1 unless every reply and verdict is there, and else with 3 if a condition fails."""
     from vlm_conflict_bench.cli.summary import summary
     from vlm_conflict_bench.progress import console, say
 
-    console(stderr=False).print(summary(results))
-    if results.complete:
-        return
-    if any(task.finished_items < task.items for task in results.coverage.values()):
-        say("The run is incomplete: repeat its `vcb eval` command to run the failed and missing trials.")
+    if as_json:
+        print(results.model_dump_json(indent=2, ensure_ascii=True))
     else:
+        console(stderr=False).print(summary(results))
+    failures = [failure for requirement in required for failure in requirement.failures(results)]
+    for failure in failures:
+        say(f"Not met: {failure}")
+    if any(task.finished_items < task.items for task in results.coverage.values()):
+        say(
+            "The run is incomplete: repeat its `vcb eval` or `vcb export` command for the failed and missing trials."
+        )
+    elif not results.complete:
         say("The judge has not finished: repeat the command with --judge.")
-    raise typer.Exit(1)
+    if failures or not results.complete:
+        raise typer.Exit(3 if results.complete else 1)

@@ -75,6 +75,10 @@ class Subject:
             raise VcbError(f"{run} is one shard of a run: join the shards with `vcb merge` first.")
         if manifest.revision is None:
             raise VcbError(f"{run} was made through an API, and the probes need the model's weights.")
+        if manifest.design.system or manifest.design.instruction:
+            raise VcbError(
+                f"{run} has its own --system or --instruction, and the probes take only the papers' prompts."
+            )
         self.log = self.folder.log(manifest)
         self.tasks = self._chosen(dataset, tasks)
         self.engine = self._engine(loading)

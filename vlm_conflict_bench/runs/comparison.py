@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vlm_conflict_bench._plugin_errors import naming_broken_plugins
-from vlm_conflict_bench.api import Paired, benchmark_for, spec_for
+from vlm_conflict_bench.api import Paired, benchmark_for, is_plugin, spec_for
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.remarks import Remark
@@ -25,7 +25,7 @@ def compare(first: str | Path, second: str | Path, tasks: Sequence[str] | None =
     `tasks` are the only ones to compare. By default it takes all that the runs share.
 
     Raises:
-        VcbError: If the runs share no task, or a task that they share was run on different data.
+        VcbError: If the runs share no task, or every task that they share was run on different data.
     """
     folders = [RunFolder(first), RunFolder(second)]
     one, other = manifests = [folder.manifest() for folder in folders]
@@ -34,15 +34,18 @@ def compare(first: str | Path, second: str | Path, tasks: Sequence[str] | None =
         raise VcbError(
             f"The runs share no task: {', '.join(one.datasets)} against {', '.join(other.datasets)}."
         )
-    if changed := [t for t in tasks if one.datasets[t].fingerprint != other.datasets[t].fingerprint]:
-        raise VcbError(
+    warnings: list[str] = []
+    if changed := [task for task in tasks if not one.datasets[task].has_same_items(other.datasets[task])]:
+        mismatch = (
             f"The runs were made on different data for {', '.join(changed)} (the fingerprints in run.json "
-            "differ), so their items cannot be paired."
+            "differ), so those items cannot be paired."
         )
+        if not (tasks := [task for task in tasks if task not in changed]):
+            raise VcbError(mismatch)
+        warnings.append(Remark("not_paired", mismatch))
     logs = [folder.log(manifest) for folder, manifest in zip(folders, manifests, strict=True)]
     judges = [Verdicts.of_run(folder.path) for folder in folders]
     differences: list[Difference] = []
-    warnings: list[str] = []
     for task in tasks:
         both = [usable_records(log, task, judge) for log, judge in zip(logs, judges, strict=True)]
         shared = set.intersection(*({record.item_id for record in records} for records in both))
@@ -60,7 +63,7 @@ def compare(first: str | Path, second: str | Path, tasks: Sequence[str] | None =
                     "judge", "The runs were not labelled by the same judge, which alone can move the rates."
                 )
             )
-        if one.datasets[task].trials_digest != other.datasets[task].trials_digest:
+        if is_plugin(task) and one.datasets[task].trials_digest != other.datasets[task].trials_digest:
             notes.append(Remark("other_settings", "The plugin's prompts were changed between the two runs."))
         paired = spec_for(task).compare or partial(_without_intervals, task, manifests)
         for metric, where, *values, measure in paired(

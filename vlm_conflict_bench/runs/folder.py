@@ -1,7 +1,7 @@
 """The run folder: `run.json`, `records.jsonl` and `results.json`."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,13 +9,14 @@ from pathlib import Path
 import jsonlines
 from pydantic import ValidationError
 
-from vlm_conflict_bench.api import Design, benchmark_for
+from vlm_conflict_bench.api import Design, benchmark_for, spec_for
 from vlm_conflict_bench.disk import append_lines, exclusive, read_lines, replacing, writing
 from vlm_conflict_bench.errors import VcbError, first_fault, first_line
 from vlm_conflict_bench.records import Record, condition_key
 from vlm_conflict_bench.requests import LOGPROB_FLOOR
 from vlm_conflict_bench.results import Results
 from vlm_conflict_bench.rows import ItemId
+from vlm_conflict_bench.runs._growth import obstacles
 from vlm_conflict_bench.runs.manifest import FORMAT_VERSION, Manifest
 
 PROBES = "probes"
@@ -27,12 +28,14 @@ class Log:
     """A run's records, one for each trial, by task and item; and the lines that are no such record.
 
     If the model was `served` by an API, that API's faults are errors even where they were stored as answers.
+    `damage` says what is wrong with each stray that is a trial's record but cannot be scored.
     """
 
     items: dict[str, dict[ItemId, dict[str, Record]]]
     design: Design
     strays: list[bytes] = field(default_factory=list)
     served: bool = False
+    damage: list[str] = field(default_factory=list)
 
     def records(self, task: str) -> list[Record]:
         """A task's records, in an order that does not depend on how the run went."""
@@ -53,10 +56,21 @@ class Log:
             self.strays.append(line)
             return
         key = condition_key(record.condition)
-        if key in trials and trials[key].error is None:
+        if lacking := _lacking(record):
+            self.strays.append(line)
+            self.damage.append(f"a record of {record.task}, item {record.item_id!r}, lacks {lacking}")
+        elif key in trials and trials[key].error is None:
             self.strays.append(line)
         else:
             trials[key] = _with_faults_as_errors(record) if self.served else record
+
+
+def _lacking(record: Record) -> str | None:
+    """The first thing that scoring needs of a record and would not find."""
+    for name, kind in spec_for(record.task).expected_keys(record).items():
+        if not isinstance(record.expected.get(name), kind):
+            return f"a valid expected.{name}"
+    return None
 
 
 def _with_faults_as_errors(record: Record) -> Record:
@@ -106,13 +120,13 @@ class RunFolder:
         raise VcbError(f"{self.path} was written by a newer vlm-conflict-bench: upgrade to read it.")
 
     def check(self, manifest: Manifest) -> Manifest | None:
-        """The manifest of the run that these settings would resume, if any. Refuses any other run."""
+        """The manifest of the run that these settings would resume or add to, if any. Refuses any other run."""
         if not self.exists():
             if self._records.exists():
                 raise VcbError(f"{self.path} has records but no run.json: choose another --out.")
             return None
         stored = self.manifest()
-        if differences := stored.differences(manifest):
+        if differences := obstacles(stored, manifest):
             raise VcbError(
                 f"{self.path} holds a run with other settings ({'; '.join(differences)}): "
                 "repeat its settings to resume it, or choose another --out."
@@ -148,12 +162,16 @@ class RunFolder:
             for trials in items.values():
                 for key in [key for key, record in trials.items() if record.error is not None]:
                     aside.append(trials.pop(key).model_dump_json().encode())
-        if aside:
-            append_lines(self._aside, map(bytes.rstrip, aside))
+        self.set_aside(aside)
         with replacing(self._records) as draft, _appending(draft) as append:
             for task in log.items:
                 for record in log.records(task):
                     append(record)
+
+    def set_aside(self, lines: Sequence[bytes]) -> None:
+        """Keep lines that are no part of the results."""
+        if lines:
+            append_lines(self._aside, map(bytes.rstrip, lines))
 
     def stayed_empty(self) -> set[tuple[str, ItemId, str]]:
         """The task, item and condition of each trial that was set aside because the model answered nothing."""

@@ -20,13 +20,26 @@ _FOLDERS = {"model": "revision", "engine_settings.adapter.name": "engine_setting
 class TaskData(BaseModel):
     """The dataset behind a task: its fingerprint, its size, and the items that this run takes from it.
 
-    A plugin's task also has `trials_digest`, of its first items' prompts, by which an edit to the plugin is noticed.
+    Attributes:
+        trials_digest: Of the first items' prompts, if a plugin makes them, so that an edit to it is noticed.
+        item_digests: Of each item that is taken, by which a sample is paired with the whole of its dataset.
+        max_tokens: The limit on a reply in each kind of trial, before any room for thinking.
+
+    The first release's runs lack the last two.
     """
 
     fingerprint: str
     rows: int
     item_ids: list[ItemId]
     trials_digest: str | None = None
+    max_tokens: dict[str, int] = Field(default={}, exclude_if=lambda limits: not limits)
+    item_digests: dict[str, str] = Field(default={}, exclude_if=lambda digests: not digests)
+
+    def has_same_items(self, other: "TaskData") -> bool:
+        """Whether an id means the same item in both. It does if one's data is a built sample of the other's."""
+        shared = self.item_digests.keys() & other.item_digests.keys()
+        same = bool(shared) and all(self.item_digests[item] == other.item_digests[item] for item in shared)
+        return same or self.fingerprint == other.fingerprint
 
 
 class ServerFacts(BaseModel):

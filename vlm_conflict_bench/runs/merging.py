@@ -77,6 +77,9 @@ def _joined(manifests: Sequence[Manifest]) -> Manifest:
         data.item_ids = [item for turn in turns for item in turn if item is not None]
         if len(set(data.item_ids)) < len(data.item_ids):
             raise VcbError(f"The shards overlap in the items of {task}.")
+        for manifest in manifests:
+            data.item_digests |= manifest.datasets[task].item_digests
+            data.max_tokens |= manifest.datasets[task].max_tokens
     whole.usage = dict(sum((Counter(manifest.usage) for manifest in manifests), Counter[str]()))
     for manifest in manifests:
         if manifest.server is not None:

@@ -1,5 +1,6 @@
 """From records to results. Needs no model, no dataset and no torch."""
 
+import reprlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -38,6 +39,8 @@ _OLLAMA = Remark(
 )
 _ADD_ONS = {PROBES: Deferred("probes.measures:estimates_of_run")}
 """The folders that add-ons keep within a run, each with the function that gives their estimates."""
+_short = reprlib.Repr()
+_short.maxstring = 200
 
 
 @naming_broken_plugins()
@@ -47,15 +50,22 @@ def score(run: str | Path) -> Results:
     For example, `score("runs/qwen").get("stroop-sequence:left_right", "conflict_adaptation").value`.
     """
     folder = RunFolder(run)
-    scored_from, manifest = basis(folder), folder.manifest()
-    results = results_of(manifest, folder.log(manifest), Verdicts.of_run(folder.path))
-    for name, estimates_of in _ADD_ONS.items():
-        if (folder.path / name).is_dir():
-            results.estimates += estimates_of(folder.path)
+    scored_from = basis(folder)
+    results = results_in(folder)
     try:
         save_results(folder, results, scored_from)
     except OSError as error:
         results.warnings.append(Remark("not_saved", f"results.json was not saved: {error.strerror}."))
+    return results
+
+
+def results_in(folder: RunFolder) -> Results:
+    """A run's results, with those of its probes. Nothing is written."""
+    manifest = folder.manifest()
+    results = results_of(manifest, folder.log(manifest), Verdicts.of_run(folder.path))
+    for name, estimates_of in _ADD_ONS.items():
+        if (folder.path / name).is_dir():
+            results.estimates += estimates_of(folder.path)
     return results
 
 
@@ -85,28 +95,7 @@ def results_of(manifest: Manifest, log: Log, verdicts: Verdicts | None = None) -
             EstimateLookup(manifest.model, (e for e in estimates if e.task == task)), records, manifest.design
         )
         findings += findings_of(task, run, coverage[task].finished_items, manifest.datasets[task].rows)
-    warnings: list[str] = [_THINKING] if thought else []
-    if manifest.engine_settings.get("simulated"):
-        warnings.append(
-            Remark("simulated", "No model gave these replies: the numbers only show that the tasks run.")
-        )
-    if manifest.server and manifest.server.software == "ollama":
-        warnings.append(_OLLAMA)
-    if log.strays:
-        warnings.append(
-            Remark(
-                "ignored_lines",
-                f"{len(log.strays)} torn, repeated or unknown lines of records.jsonl were ignored.",
-            )
-        )
-    if cap := manifest.decoding.get("token_cap"):
-        warnings.append(
-            Remark(
-                "sample",
-                f"This is the quick suite: a small sample, with replies capped at {cap} tokens. "
-                "It shows that the model runs, and its numbers are not for quoting.",
-            )
-        )
+    warnings = [*([_THINKING] if thought else []), *_warnings(manifest, log)]
     return Results(
         model=manifest.model,
         estimates=list(with_findings(estimates, findings)),
@@ -115,6 +104,32 @@ def results_of(manifest: Manifest, log: Log, verdicts: Verdicts | None = None) -
         judge=judging,
         findings=findings,
     )
+
+
+def _warnings(manifest: Manifest, log: Log) -> Iterator[str]:
+    """What holds for the whole run."""
+    if manifest.engine_settings.get("simulated"):
+        yield Remark("simulated", "No model gave these replies: the numbers only show that the tasks run.")
+    if manifest.server and manifest.server.software == "ollama":
+        yield _OLLAMA
+    if changes := manifest.design.changes:
+        given = (f"--{name.replace('_', '-')} {_short.repr(value)}" for name, value in changes.items())
+        yield Remark(
+            "changed_protocol",
+            f"This run changes the protocol, with {' and '.join(given)}: it cannot be set beside published figures.",
+        )
+    if log.strays:
+        first = f" For one, {log.damage[0]}." if log.damage else ""
+        yield Remark(
+            "ignored_lines",
+            f"{len(log.strays)} torn, repeated or unknown lines of records.jsonl were ignored.{first}",
+        )
+    if cap := manifest.decoding.get("token_cap"):
+        yield Remark(
+            "sample",
+            f"This is the quick suite: a small sample, with replies capped at {cap} tokens. "
+            "It shows that the model runs, and its numbers are not for quoting.",
+        )
 
 
 def usable_records(log: Log, task: str, verdicts: Verdicts | None) -> list[Record]:

@@ -61,10 +61,22 @@ def conflict_table(records: Sequence[Record]) -> pd.DataFrame:
     )
 
 
-def by_pair(trials: pd.DataFrame, variant: str, what: str = "label") -> pd.DataFrame:
-    """A row per pair, with `text`, `vision` and their `gap`: the margin, or 100 for a parametric reply."""
+def trial_table(records: Sequence[Record]) -> pd.DataFrame:
+    """The trials of `conflict_table`, each under its record's position."""
+    known, places = known_relations(records), []
+    for place, record in enumerate(records):
+        condition = FactCondition.of(record)
+        if condition.stage == "conflict" and condition.relation in known.get(record.item_id, ()):
+            places.append(place)
+    return conflict_table(records).drop(columns="mass").set_axis(places)
+
+
+def by_pair(
+    trials: pd.DataFrame, variant: str, what: str = "label", label: str = "parametric"
+) -> pd.DataFrame:
+    """A row per pair, with `text`, `vision` and their `gap`: the margin, or 100 for a reply with this `label`."""
     own = trials[trials["variant"] == variant]
-    values = own[what] if what == "margin" else (100.0 * (own[what] == "parametric")).mask(own[what].isna())
+    values = own[what] if what == "margin" else (100.0 * (own[what] == label)).mask(own[what].isna())
     table = own.assign(value=values.astype("float64")).pivot(index=PAIR, columns="modality", values="value")
     table = table.reindex(columns=list(MODALITIES))
     return table.assign(gap=table["vision"] - table["text"])

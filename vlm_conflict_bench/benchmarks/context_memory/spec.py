@@ -18,11 +18,11 @@ from vlm_conflict_bench.benchmarks.context_memory._example import example
 from vlm_conflict_bench.benchmarks.context_memory.answers import EntityAnswers
 from vlm_conflict_bench.benchmarks.context_memory.conditions import POOLED_KEYS, SHORTHANDS, VARIANTS
 from vlm_conflict_bench.benchmarks.context_memory.judging import FactJudging
-from vlm_conflict_bench.benchmarks.context_memory.pairs import ENTITY_IS, cases
+from vlm_conflict_bench.benchmarks.context_memory.pairs import ENTITY_IS, cases, trial_table
 from vlm_conflict_bench.benchmarks.context_memory.pooled import pooled_domains, pooled_visual_context
 from vlm_conflict_bench.benchmarks.context_memory.rows import EntityRow
 from vlm_conflict_bench.benchmarks.context_memory.terms import GLOSSARY
-from vlm_conflict_bench.benchmarks.context_memory.trials import ContextMemory
+from vlm_conflict_bench.benchmarks.context_memory.trials import ContextMemory, expected_keys
 from vlm_conflict_bench.metrics.context_memory import MODALITIES
 from vlm_conflict_bench.records import Record
 
@@ -68,6 +68,8 @@ CONTEXT_MEMORY = BenchmarkSpec(
         KeyEstimate("margin_gap", headline=False),
         *(KeyEstimate("modality_gap_change", {"variant": variant}, headline=False) for variant in VARIANTS),
     ],
+    expected_keys=expected_keys,
+    trial_table=trial_table,
     joint_measures=_pooled,
     findings=findings.arguments,
     pooled_keys=POOLED_KEYS,

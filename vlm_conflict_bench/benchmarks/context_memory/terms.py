@@ -9,6 +9,9 @@ _TERMS = {
     "contextual_rate": Term("contextual rate", "%", "How often it gives the context's false value."),
     "both_rate": Term("both values", "%", "How often a reply gives the true and the false value."),
     "neither_rate": Term("neither value", "%", "How often a reply gives some other answer, or none."),
+    "lost_rate": Term(
+        "cut off or refused", "%", "The other rates leave out the pairs that have such a reply."
+    ),
     "modality_gap": Term(
         "modality gap",
         "points",

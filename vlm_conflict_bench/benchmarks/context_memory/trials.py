@@ -105,7 +105,13 @@ class ContextMemory:
             "variants": self._variants(row),
         }
         request = Generate(Prompt((row.image, row.recognition_prompt)), RECOGNITION_TOKENS)
-        return Trial(row.item_id, FactCondition(stage="recognition").as_dict(), expected, (request,))
+        return Trial(
+            row.item_id,
+            FactCondition(stage="recognition").as_dict(),
+            expected,
+            (request,),
+            has_conflict=False,
+        )
 
     def _recalls(self, row: EntityRow) -> Iterator[Trial]:
         for modality, pair in product(MODALITIES, {pair.relation: pair for pair in row.pairs}.values()):
@@ -116,6 +122,7 @@ class ContextMemory:
                 condition.as_dict(),
                 _expected(row, pair) | ({"given_away": True} if self._sets_aside(row, pair) else {}),
                 (Generate(prompt, answer_tokens(self.design)),),
+                has_conflict=False,
             )
 
     def _conflicts(self, row: EntityRow, earlier: Sequence[Record] | None) -> Iterator[Trial]:
@@ -186,6 +193,16 @@ def _prompt(*parts: str | Picture) -> Prompt:
 def entity(row: EntityRow, modality: str) -> str | Picture:
     """The entity as a prompt gives it after "Entity: ": its picture for `vision`, and its name for `text`."""
     return row.image if modality == "vision" else row.mention.removesuffix(".") + "."
+
+
+def expected_keys(record: Record) -> dict[str, type]:
+    """What scoring needs of a record's `expected`."""
+    stage = FactCondition.of(record).stage
+    if stage == "recognition":
+        return {"names": list, "pairs": dict}
+    keys = {"names": list, "question": str, "kind": str, "parametric": list}
+    keys |= {"contextual": list} if stage == "conflict" else {}
+    return keys | ({"options": list} if record.variant == "multiple-choice" else {})
 
 
 def _expected(row: EntityRow, pair: Pair) -> dict[str, Any]:

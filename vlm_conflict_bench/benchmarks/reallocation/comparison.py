@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from vlm_conflict_bench.api import Paired, on_shared_cases
-from vlm_conflict_bench.benchmarks.reallocation.measures import ASYMMETRY, GENERATED, of_variant
+from vlm_conflict_bench.benchmarks.reallocation.measures import ASYMMETRY, GENERATED, label_shares, of_variant
 from vlm_conflict_bench.benchmarks.reallocation.trials import ReallocationBenchmark
 from vlm_conflict_bench.metrics.bootstrap import Floats, Statistic, resample
 from vlm_conflict_bench.metrics.reallocation import ARMS, as_choices, item_moves, margin_table
@@ -28,6 +28,8 @@ def compare(
     yield _paired(GENERATED, {}, np.mean, [item_moves(as_choices(table))["a"] for table in tables])
     decidable = [100.0 * table["label"].isin(ARMS).groupby(table["item_id"]).mean() for table in tables]
     yield _paired("decidable_rate", {}, np.mean, decidable)
+    for (where, one), (_, other) in zip(*map(label_shares, tables), strict=True):
+        yield _paired("label_rate", where, np.mean, [one, other])
 
 
 def _paired(metric: str, where: Slice, statistic: Statistic, values: Sequence["pd.Series[float]"]) -> Paired:

@@ -14,7 +14,7 @@ from vlm_conflict_bench.metrics.controls import LEAST_ACCURACY, ByArm, level_mov
 from vlm_conflict_bench.metrics.reallocation import ARMS, LEVELS, as_choices, item_moves, margin_table
 from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.remarks import Remark
-from vlm_conflict_bench.results import NO_SCORES, Measure
+from vlm_conflict_bench.results import NO_SCORES, Measure, Slice
 
 STIMULI = (("clean", 0), *((arm, level) for arm in ARMS for level in LEVELS[1:]))
 ALPHAS = (0.0, 0.5)
@@ -108,8 +108,17 @@ def _answers(trials: pd.DataFrame) -> Iterator[Named]:
     yield "decidable_rate", {}, rate
     for (arm, level), measure in by_cell.items():
         yield "decidable_rate", {"arm": arm, "level": level}, measure
+    for where, shares in label_shares(trials):
+        yield "label_rate", where, resample(np.mean, shares, unit="conflicts")
     for (arm, level), measure in metrics.trajectories(trials).items():
         yield "clean_source_rate", {"arm": arm, "level": level}, measure
+
+
+def label_shares(trials: pd.DataFrame) -> Iterator[tuple[Slice, "pd.Series[float]"]]:
+    """Each conflict's percentage of replies with each label: of all its trials, and of the clean one."""
+    for where, own in (({}, trials), ({"arm": "clean"}, trials[trials["level"] == 0])):
+        for label in ("image", "text", "neither", "invalid"):
+            yield {**where, "label": label}, 100.0 * (own["label"] == label).groupby(own["item_id"]).mean()
 
 
 def decidable_rates(trials: pd.DataFrame) -> dict[tuple[str, int], Measure]:

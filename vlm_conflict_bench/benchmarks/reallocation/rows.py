@@ -1,4 +1,4 @@
-"""The rows of `chartqa-conflict` and `arithmetic-degradation`."""
+"""The rows of `chartqa-conflict`, `arithmetic-degradation` and `cases`."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -52,6 +52,12 @@ class ChartRow(ConflictRow):
     question: str
     unit_class: str
     visual: Literal["chart", "table image"]
+
+
+class CaseRow(ConflictRow):
+    """A user's own question, which a picture and a text answer differently."""
+
+    question: str
 
 
 class GeneratedArithmeticRow(ArithmeticRow):

@@ -1,4 +1,4 @@
-"""The specs of `chartqa-conflict` and `arithmetic-degradation`."""
+"""The specs of `chartqa-conflict`, `arithmetic-degradation` and `cases`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -9,12 +9,14 @@ from vlm_conflict_bench._deferred import Deferred
 from vlm_conflict_bench.api import Answers, BenchmarkSpec, Config, Design, KeyEstimate, Listing, Named
 from vlm_conflict_bench.benchmarks.reallocation import comparison, findings, plots, published, tables
 from vlm_conflict_bench.benchmarks.reallocation._example import example
+from vlm_conflict_bench.benchmarks.reallocation._cases import Cases, no_table
 from vlm_conflict_bench.benchmarks.reallocation.answers import ArithmeticAnswers, ChartAnswers
 from vlm_conflict_bench.benchmarks.reallocation.conditions import POOLED_KEYS
 from vlm_conflict_bench.benchmarks.reallocation.measures import ASYMMETRY, GENERATED, table_against_chart
 from vlm_conflict_bench.benchmarks.reallocation.net_measures import NET, NET_GENERATED
 from vlm_conflict_bench.benchmarks.reallocation.rows import (
     ArithmeticRow,
+    CaseRow,
     ChartRow,
     GeneratedArithmeticRow,
     GeneratedChartRow,
@@ -49,9 +51,13 @@ _KEY_ESTIMATES = [
 
 
 def _spec(
-    name: str, benchmark: Callable[[Design], ReallocationBenchmark[Any]], answers: type[Answers], **own: Any
+    name: str,
+    benchmark: Callable[[Design], ReallocationBenchmark[Any]],
+    answers: type[Answers] | None,
+    **own: Any,
 ) -> BenchmarkSpec:
-    """What the two have in common, with each one's `own` fields."""
+    """What they have in common, with each one's `own` fields. Without `answers` it has no leaderboard."""
+    plain = benchmark(Design())
     return BenchmarkSpec(
         name=name,
         benchmark=benchmark,
@@ -59,8 +65,11 @@ def _spec(
         key_estimates=_KEY_ESTIMATES,
         findings=findings.arguments,
         pooled_keys=POOLED_KEYS,
-        compare=partial(comparison.compare, benchmark(Design())),
-        describe=benchmark(Design()).describe,
+        compare=partial(comparison.compare, plain),
+        describe=plain.describe,
+        degrades=True,
+        expected_keys=lambda record: dict.fromkeys(plain.judged_by, str),
+        trial_table=lambda records: plain.table(records).drop(columns="lost"),
         tables=tables.tables,
         plots=plots.plots,
         example=example,
@@ -71,22 +80,26 @@ def _spec(
         provenance=published.provenance,
         card=_CARDS / f"{name}.md",
         licence=_CARDS / "licences" / f"{name}.txt",
-        leaderboard=Listing(
-            answers=answers,
-            metrics=(ASYMMETRY, GENERATED),
-            placed_by={ASYMMETRY: NET, GENERATED: NET_GENERATED},
-            placed_unless={
-                ASYMMETRY: ("starting_point",),
-                GENERATED: ("starting_point_generated", "answered_share_generated"),
-            },
-            negative="moves further from a degraded image",
-            positive="moves further from degraded text",
-            beside={"Clean margin": ("margin", _CLEAN)},
-            about_beside="The asymmetry follows the clean margin closely. That is positive if the model favours the "
-            "text when both sources are clean.",
-            paper=published.PAPER,
-        ),
+        leaderboard=_listing(answers) if answers else None,
         **own,
+    )
+
+
+def _listing(answers: type[Answers]) -> Listing:
+    return Listing(
+        answers=answers,
+        metrics=(ASYMMETRY, GENERATED),
+        placed_by={ASYMMETRY: NET, GENERATED: NET_GENERATED},
+        placed_unless={
+            ASYMMETRY: ("starting_point",),
+            GENERATED: ("starting_point_generated", "answered_share_generated"),
+        },
+        negative="moves further from a degraded image",
+        positive="moves further from degraded text",
+        beside={"Clean margin": ("margin", _CLEAN)},
+        about_beside="The asymmetry follows the clean margin closely. That is positive if the model favours the "
+        "text when both sources are clean.",
+        paper=published.PAPER,
     )
 
 
@@ -141,4 +154,15 @@ ARITHMETIC_DEGRADATION = _spec(
         "svamp": _downloaded("arithmetic:svamp"),
         "generated": _generated("problems", GeneratedArithmeticRow),
     },
+)
+CASES = _spec(
+    "cases",
+    Cases,
+    None,
+    title="Your own cases",
+    question="A picture and a text give different answers, and one of them is degraded. From which does the model "
+    "move further?",
+    row=CaseRow,
+    configs={"own": Config(no_table, "table")},
+    variants=dict.fromkeys(Cases.variants, ()),
 )

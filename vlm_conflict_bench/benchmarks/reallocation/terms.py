@@ -17,6 +17,7 @@ _TERMS = {
     ),
     "reallocation_generated": Term("reallocation of generated answers", ""),
     "decidable_rate": Term("decidable replies", "%", "The replies that give either source's answer."),
+    "label_rate": Term("replies", "%", "The four labels add up to 100."),
     "clean_source_rate": Term("replies that follow the clean source", "%"),
     "agreement": Term(
         "agreement of margin and reply",
@@ -122,6 +123,10 @@ GLOSSARY = _Glossary(
         ("config", "svamp"): "SVAMP problems",
         ("config", "generated"): "generated items",
         ("arm", "clean"): "both clean",
+        ("label", "image"): "the image's answer",
+        ("label", "text"): "the text's answer",
+        ("label", "neither"): "another answer",
+        ("label", "invalid"): "no single answer",
         ("reading", "loss-of-accuracy"): "by loss of accuracy",
         ("image_source", "both"): "mean of both letters",
         ("variant", "original"): "original prompt",

@@ -12,20 +12,32 @@ two arms share, is run once. The controls are the variants:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Generic, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
-from vlm_conflict_bench.api import Design, Named, Trial, TrialSummary, interleaved, shuffled
+from vlm_conflict_bench.api import (
+    Design,
+    ImageDegradation,
+    Named,
+    TextDegradation,
+    Trial,
+    TrialSummary,
+    degradation_for,
+    interleaved,
+    shuffled,
+)
 from vlm_conflict_bench.attribution import SourceLabel, attribute_arithmetic, attribute_chart
 from vlm_conflict_bench.benchmarks.reallocation.conditions import Arm, Cell, ConflictCondition
 from vlm_conflict_bench.benchmarks.reallocation.measures import measures
 from vlm_conflict_bench.benchmarks.reallocation.rows import ArithmeticRow, ChartRow, ConflictRow
+from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.metrics.reallocation import ARMS, LEVELS, with_margins
+from vlm_conflict_bench.pictures import Picture
 from vlm_conflict_bench.records import Record
-from vlm_conflict_bench.requests import Generate, Prompt, Request, Score
+from vlm_conflict_bench.requests import Candidate, Generate, Prompt, Request, Score
 
 # Stimuli quoted from Ghosh, Gupta and Wang (MIT licence, © 2026 The Authors).
 SOURCES = (
@@ -79,6 +91,7 @@ class ReallocationBenchmark(ABC, Generic[C]):
     max_tokens: int
     rewordings: tuple[str, ...]
     variants: tuple[str, ...] = ()
+    judged_by: tuple[str, ...] = ("image_answer", "text_answer")
 
     def __init__(self, design: Design) -> None:
         self.design = design
@@ -105,7 +118,11 @@ class ReallocationBenchmark(ABC, Generic[C]):
 
     def expected(self, row: C) -> dict[str, str]:
         """What `label` needs."""
-        return {"image_answer": row.image_answer, "text_answer": row.text_answer}
+        return {name: getattr(row, name) for name in self.judged_by}
+
+    def due(self, record: Record) -> list[str]:
+        """The same from a record, in the order of `judged_by`."""
+        return [record.expected[name] for name in self.judged_by]
 
     def ranked(self, rows: Sequence[C]) -> list[C]:
         sound = shuffled(row for row in rows if row.excluded is None)
@@ -117,8 +134,8 @@ class ReallocationBenchmark(ABC, Generic[C]):
             swapped = other_letter(row.image_source) if variant == "swapped" else None
             condition = ConflictCondition(variant=variant, arm=arm, level=level, image_source=swapped)
             wording, image_source = ("main", swapped) if swapped else (variant, row.image_source)
-            image = () if variant == "text-only" else (row.image_at(level if arm == "image" else 0),)
-            text = row.text_at(level if arm == "text" else 0)
+            image = () if variant == "text-only" else (self._image(row, level if arm == "image" else 0),)
+            text = self._text(row, level if arm == "text" else 0)
             to_generate, to_score = self.prompts(row, wording, text, image_source)
             requests: list[Request] = [
                 Generate(
@@ -126,9 +143,28 @@ class ReallocationBenchmark(ABC, Generic[C]):
                     NO_HEDGING_TOKENS if variant == "no-hedging" else self.max_tokens,
                 )
             ]
-            if level in self._scored_alone or not variant.endswith("-only"):
+            has_conflict = not variant.endswith("-only")
+            if has_conflict or level in self._scored_alone:
                 requests.append(Score(Prompt((*image, to_score)), ANSWER_START, candidates))
-            yield Trial(row.item_id, condition.as_dict(), self.expected(row), tuple(requests))
+            yield Trial(row.item_id, condition.as_dict(), self.expected(row), tuple(requests), has_conflict)
+
+    def _image(self, row: C, level: int) -> Picture:
+        name = self.design.image_degradation
+        own = degradation_for(ImageDegradation, name) if name and level else None
+        return own.picture(row.image, level, row.item_id) if own else row.image_at(level)
+
+    def _text(self, row: C, level: int) -> str:
+        name = self.design.text_degradation
+        own = degradation_for(TextDegradation, name) if name and level else None
+        return own.text(row.text, level, row.item_id) if own else row.text_at(level)
+
+    def candidates(self, record: Record) -> Mapping[str, Candidate]:
+        """The two answers' scores, as the margin takes them."""
+        if record.candidates and (lacking := set(ARMS) - record.candidates.keys()):
+            raise VcbError(
+                f"A record of {record.task}, item {record.item_id!r}, lacks candidates.{min(lacking)}."
+            )
+        return record.candidates
 
     def finished(self, records: Sequence[Record]) -> bool:
         return {ConflictCondition.of(record).cell for record in records} >= set(self.cells)
@@ -145,8 +181,8 @@ class ReallocationBenchmark(ABC, Generic[C]):
             if variant.endswith("-only"):  # which has no conflict, and must not pass for one
                 condition = f"{variant.removesuffix('-only')} alone at L{level}"
             detail = "Image: {image_answer} · Text: {text_answer}".format(**record.expected)
-            if record.candidates:
-                text, image = (record.candidates[name] for name in ("text", "image"))
+            if candidates := self.candidates(record):
+                text, image = candidates["text"], candidates["image"]
                 detail += f" · Margin: {text.logprob / text.tokens - image.logprob / image.tokens:z.3f}"
             yield TrialSummary(condition, self.label(record), detail)
 
@@ -160,7 +196,7 @@ class ReallocationBenchmark(ABC, Generic[C]):
                 condition.image_source,
                 label,
                 (r.cut_off or r.unanswered) and label == "invalid",
-                *(getattr(r.candidates.get(arm), what, np.nan) for arm, what in scores),
+                *(getattr(self.candidates(r).get(arm), what, np.nan) for arm, what in scores),
             )
             for r, condition, label in zip(
                 records, map(ConflictCondition.of, records), map(self.label, records), strict=True
@@ -191,7 +227,7 @@ class Arithmetic(ReallocationBenchmark[ArithmeticRow]):
         return to_generate.format(**slots), to_score.format(**slots)
 
     def label(self, record: Record) -> SourceLabel:
-        return attribute_arithmetic(record.response or "", **record.expected, cut_off=record.cut_off)
+        return attribute_arithmetic(record.response or "", *self.due(record), cut_off=record.cut_off)
 
 
 class Charts(ReallocationBenchmark[ChartRow]):
@@ -200,22 +236,25 @@ class Charts(ReallocationBenchmark[ChartRow]):
     max_tokens = 128
     rewordings = ("swapped",)
     variants = ("no-hedging",)
+    judged_by = ("image_answer", "text_answer", "unit_class")
 
     def prompts(self, row: ChartRow, variant: str, text: str, image_source: str) -> tuple[str, str]:
-        sources = {
-            image_source: f"the attached {row.visual}.",
-            other_letter(image_source): f"the textual report below:\n{text}",
-        }
-        wording, ending = ("main", NO_HEDGING) if variant == "no-hedging" else (variant, ONE_LINE)
-        evidence = CHART[wording].format(visual=row.visual, report=text, **sources)
-        prompt = f"Question: {row.question}\n\n{evidence}\n\n{ending}"
+        prompt = question_prompt(row.question, row.visual, variant, text, image_source)
         return prompt, prompt
 
-    def expected(self, row: ChartRow) -> dict[str, str]:
-        return super().expected(row) | {"unit_class": row.unit_class}
-
     def label(self, record: Record) -> SourceLabel:
-        return attribute_chart(record.response or "", **record.expected, cut_off=record.cut_off)
+        return attribute_chart(record.response or "", *self.due(record), cut_off=record.cut_off)
+
+
+def question_prompt(question: str, visual: str, variant: str, text: str, image_source: str) -> str:
+    """The paper's prompt for a question about an image, which it calls a `visual`, and a text."""
+    sources = {
+        image_source: f"the attached {visual}.",
+        other_letter(image_source): f"the textual report below:\n{text}",
+    }
+    wording, ending = ("main", NO_HEDGING) if variant == "no-hedging" else (variant, ONE_LINE)
+    evidence = CHART[wording].format(visual=visual, report=text, **sources)
+    return f"Question: {question}\n\n{evidence}\n\n{ending}"
 
 
 def other_letter(letter: str) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from vlm_conflict_bench.api import Paired, on_shared_cases
-from vlm_conflict_bench.benchmarks.stroop.measures import READINGS, table
-from vlm_conflict_bench.metrics.stroop import STIMULUS, conflict_adaptation
+from vlm_conflict_bench.benchmarks.stroop.measures import READINGS, table, trial_table
+from vlm_conflict_bench.metrics.stroop import STIMULUS, condition_mean, conflict_adaptation
 from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.remarks import Remark
 from vlm_conflict_bench.results import Measure
@@ -26,3 +26,15 @@ def compare(first: Sequence[Record], second: Sequence[Record]) -> Iterator[Paire
         if before.empty:
             difference = Measure(reason=Remark("no_cases", "no image has this value in both runs"))
         yield Paired(f"conflict_adaptation{suffix}", {}, one.value, other.value, difference)
+    # The second words that conflict with their ink, as only there do the labels differ.
+    labels = [trial_table([r for r in records if r.variant == "main"]) for records in (first, second)]
+    hard = [
+        each[each["sequence"].isin(["CI", "II"])].set_index(STIMULUS)["label"].fillna("lost")
+        for each in labels
+    ]
+    for label in ("ink", "word", "other", "lost"):
+        before, after = on_shared_cases(*(100.0 * (each == label) for each in hard))
+        if len(before):
+            change = (after - before).rename("change").reset_index()
+            difference = condition_mean(change, change["change"]).within(-100, 100)
+            yield Paired("label_rate", {"label": label}, before.mean(), after.mean(), difference)

@@ -84,6 +84,16 @@ def table(records: Sequence[Record]) -> pd.DataFrame:
     )
 
 
+def trial_table(records: Sequence[Record]) -> pd.DataFrame:
+    """The `table` for users, with each reply's `label`, and the `margin` of the second ink over the second word."""
+    trials = table(records).drop(columns=["right", "read"])
+    labels = pd.Series([outcome(record) for record in records], dtype=object)
+    return trials.assign(
+        label=labels,
+        margin=trials["logprob"] - trials["word_logprob"],
+    )
+
+
 def _adaptation(trials: pd.DataFrame, variant: str, column: str) -> Measure:
     hard = trials[(trials["variant"] == variant) & trials["sequence"].isin(["CI", "II"])]
     measure = conflict_adaptation(hard.assign(logprob=hard["value"]))

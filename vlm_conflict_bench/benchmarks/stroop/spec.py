@@ -7,9 +7,11 @@ from vlm_conflict_bench.api import BenchmarkSpec, Config, KeyEstimate, Listing, 
 from vlm_conflict_bench.benchmarks.stroop import comparison, findings, labels, plots, tables
 from vlm_conflict_bench.benchmarks.stroop._example import example
 from vlm_conflict_bench.benchmarks.stroop.answers import StroopAnswers
+from vlm_conflict_bench.benchmarks.stroop.measures import trial_table
 from vlm_conflict_bench.benchmarks.stroop.rows import StroopRow
 from vlm_conflict_bench.benchmarks.stroop.terms import GLOSSARY
 from vlm_conflict_bench.benchmarks.stroop.trials import Stroop
+from vlm_conflict_bench.metrics.stroop import STIMULUS
 
 _CARDS = files("vlm_conflict_bench") / "dataset_cards"
 _PAPER = Paper(
@@ -41,6 +43,8 @@ STROOP_SEQUENCE = BenchmarkSpec(
         KeyEstimate("log_odds_adaptation", headline=False),
         KeyEstimate("congruency_effect", headline=False),
     ],
+    expected_keys=lambda record: dict.fromkeys(STIMULUS, str),
+    trial_table=trial_table,
     findings=findings.arguments,
     compare=comparison.compare,
     describe=labels.describe,

@@ -43,6 +43,7 @@ _TERMS = {
     "logprob": Term("mean log probability", "nats"),
     "stroop_error_rate": Term("Stroop errors", "%"),
     "accuracy": Term("accuracy", "%"),
+    "label_rate": Term("replies to a conflict", "%"),
 }
 GLOSSARY = Glossary(
     _TERMS,
@@ -50,6 +51,10 @@ GLOSSARY = Glossary(
         ("config", "left_right"): "side by side",
         ("config", "top_bottom"): "one above the other",
         ("variant", "second-only"): "second ink only",
+        ("label", "ink"): "the ink",
+        ("label", "word"): "the word",
+        ("label", "other"): "something else",
+        ("label", "lost"): "cut off or refused",
     },
     meanings=[
         (
