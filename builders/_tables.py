@@ -19,7 +19,6 @@ from vlm_conflict_bench.disk import read_text
 from vlm_conflict_bench.errors import VcbError, first_line
 from vlm_conflict_bench.pictures import Picture
 
-MAX_BYTES = 100_000_000
 _HEADER_LINES, _MOST_COLUMNS = 50, 200
 _SPELLINGS = {"license": "licence", "second_license": "second_licence", "alias": "aliases"}
 _NOT_READ = (".xls", ".xlsb", ".ods", ".numbers", ".parquet")
@@ -33,17 +32,19 @@ class Listed(str):
     """A cell that was a JSON list, with its values joined by "|"."""
 
 
-def read_table(path: Path, required: Collection[str], read_row: Callable[[int, Cells], T]) -> list[T]:
+def read_table(
+    path: Path, required: Collection[str], read_row: Callable[[int, Cells], T], max_bytes: int
+) -> list[T]:
     """What `read_row` makes of each row, given its line and its cells by column. A fault is named with its line."""
     suffix = path.suffix.lower()
     if suffix in _NOT_READ:
         raise VcbError(f'{path} is in a format that is not read: save it as .xlsx or as "CSV UTF-8".')
     if suffix in (".xlsx", ".xlsm"):
-        lines = _sheet_lines(_workbook(path), required)
+        lines = _sheet_lines(_workbook(path, max_bytes), required)
     elif suffix in (".jsonl", ".ndjson", ".json"):
-        lines = _json_lines(read_text(path, MAX_BYTES))
+        lines = _json_lines(read_text(path, max_bytes))
     else:
-        lines = _csv_lines(read_text(path, MAX_BYTES), required)
+        lines = _csv_lines(read_text(path, max_bytes), required)
     rows = []
     try:
         for line, cells in lines:
@@ -124,7 +125,7 @@ def _csv_lines(text: str, required: Collection[str]) -> Lines:
     yield from _under_header(start, header, rows())
 
 
-def _workbook(path: Path) -> dict[str, list[list[str]]]:
+def _workbook(path: Path, max_bytes: int) -> dict[str, list[list[str]]]:
     """The rows of each sheet that is not hidden, with each cell as text."""
     import openpyxl
 
@@ -132,13 +133,13 @@ def _workbook(path: Path) -> dict[str, list[list[str]]]:
         raise VcbError(f"There is no file {path}.")
     try:
         with zipfile.ZipFile(path) as archive:
-            too_large = sum(part.file_size for part in archive.infolist()) > MAX_BYTES
+            too_large = sum(part.file_size for part in archive.infolist()) > max_bytes
         if not too_large:
             with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
                 return {sheet.title: _rows_of(sheet) for sheet in book if sheet.sheet_state == "visible"}
     except Exception as error:  # a damaged workbook can fail in any of its libraries' ways
         raise VcbError(f"{path} cannot be read as an Excel workbook: {first_line(error)}.") from error
-    raise VcbError(f"{path} unpacks to more than the limit of {MAX_BYTES:,} bytes.")
+    raise VcbError(f"{path} unpacks to more than the limit of {max_bytes:,} bytes.")
 
 
 def _rows_of(sheet: Any) -> list[list[str]]:

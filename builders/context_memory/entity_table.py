@@ -9,7 +9,6 @@ from pathlib import Path
 
 from vlm_conflict_bench.attribution.countries import countries
 from vlm_conflict_bench.attribution.lexicon import words
-from vlm_conflict_bench.builders._tables import MAX_BYTES as MAX_BYTES
 from vlm_conflict_bench.builders._tables import Cells as Cells
 from vlm_conflict_bench.builders._tables import Listed, picture_in, read_table
 from vlm_conflict_bench.builders._tables import column_name as column_name
@@ -18,6 +17,7 @@ from vlm_conflict_bench.builders.context_memory.pairs import PROVENANCE, Entity
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.progress import say
 
+MAX_BYTES = 100_000_000
 MAX_CELL = 10_000
 REQUIRED = ("domain", "name", "image")
 OPTIONAL = ("id", "aliases", "second_image", *PROVENANCE)
@@ -46,7 +46,7 @@ def read_entities(path: Path, domains: Mapping[str, Domain], *, tell: bool = Fal
         if entities.setdefault((entity.domain, entity.id), entity) is not entity:
             raise VcbError(f"{entity.id!r} is listed twice. Give each entity its own id.")
 
-    read_table(path, REQUIRED, read_row)
+    read_table(path, REQUIRED, read_row, MAX_BYTES)
     if not entities:
         raise VcbError(f"{path} lists no entity.")
     if tell and (names := sorted({name for each in unused.values() for name in each})):

@@ -12,6 +12,7 @@ from vlm_conflict_bench.builders.reallocation.degradation import conflict_column
 from vlm_conflict_bench.errors import VcbError
 
 TASK = "cases:own"
+MAX_BYTES = 100_000_000
 _LONGEST = {"image": 4000, "text": 100_000, "question": 10_000, "image_answer": 200, "text_answer": 200}
 """The columns, each with the most characters that a cell may have."""
 _FORMULA_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
@@ -29,7 +30,7 @@ def read_cases(path: Path) -> list[CaseRow]:
             )
         return row
 
-    if not (rows := read_table(path, list(_LONGEST), read_row)):
+    if not (rows := read_table(path, list(_LONGEST), read_row, MAX_BYTES)):
         raise VcbError(f"{path} lists no case.")
     return rows
 

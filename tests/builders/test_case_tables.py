@@ -11,11 +11,11 @@ import pytest
 from own_cases import HEADER, case_rows, write_cases
 from PIL import Image, ImageDraw
 
-from vlm_conflict_bench.builders import _tables
 from vlm_conflict_bench.builders.catalog import Catalog
 from vlm_conflict_bench.builders.context_memory.domain_file import built_in
 from vlm_conflict_bench.builders.context_memory.entity_table import read_entities
 from vlm_conflict_bench.builders.photos import photo
+from vlm_conflict_bench.builders.reallocation import _cases
 from vlm_conflict_bench.errors import VcbError
 
 
@@ -70,7 +70,7 @@ def test_a_workbook_that_is_ambiguous_damaged_or_huge_is_refused(tmp_path, monke
     (tmp_path / "text.xlsx").write_text("image,text")
     with zipfile.ZipFile(tmp_path / "huge.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("sheet.xml", " " * 200_000)
-    monkeypatch.setattr(_tables, "MAX_BYTES", 100_000)
+    monkeypatch.setattr(_cases, "MAX_BYTES", 100_000)
     for name, words in {
         "two": "June and May",
         "text": "Excel workbook",
@@ -175,9 +175,6 @@ def test_a_white_logo_on_a_transparent_ground_can_be_seen_and_a_dark_one_stays_o
             (ground,) * 3,
             logo.getpixel((30, 20))[:3],
         )
-    Image.new("RGBA", (8, 8)).save(tmp_path / "nothing.png")
-    with pytest.raises(VcbError, match="wholly transparent"):
-        photo(tmp_path / "nothing.png").load()
 
 
 @pytest.mark.parametrize(

@@ -202,5 +202,4 @@ def test_a_new_config_does_not_stop_a_folder_from_resuming(plugin, tmp_path, cap
     assert run(out, limit=3) == first
     assert f"The run began without {NAME}:more" in caplog.text
     assert len(run(tmp_path / "new", limit=3).coverage) == 2
-    with pytest.raises(vcb.VcbError, match="tasks was"):
-        run(out, tasks=[TASK, f"{NAME}:more"], limit=3)
+    assert len(run(out, tasks=[TASK, f"{NAME}:more"], limit=3).coverage) == 2

@@ -99,12 +99,14 @@ def test_that_run_is_reported_with_its_judge_and_probes(stored, visit, typeset):
 
 
 def test_that_run_is_compared_and_submitted_as_it_was(stored, capsys):
-    assert_holds(
-        *(
-            [[d["first"], d["second"], d["value"], d["n"]] for d in each["differences"]]
-            for each in (vcb.compare("run", "half-finished").model_dump(), read("comparison.json"))
-        )
+    now, then = (
+        {
+            str([d["task"], d["metric"], d["slice"]]): [d["first"], d["second"], d["value"], d["n"]]
+            for d in each["differences"]
+        }
+        for each in (vcb.compare("run", "half-finished").model_dump(), read("comparison.json"))
     )
+    assert_holds(now, then)
     assert store.command("submit run --to again") == 0
     (entry,) = Path("entries").iterdir()
     assert_holds(read(Path("again", entry.name, "entry.json")), read(entry / "entry.json"))

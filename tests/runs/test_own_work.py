@@ -194,13 +194,14 @@ def test_a_run_never_shrinks_or_mixes(scripted, table, tmp_path):
     before = lines(tmp_path)
     for step, words in [
         ({"limit": 3}, "limit was 14"),
-        ({"tasks": FLAG, "controls": True}, f"also {STROOP}"),
+        ({"tasks": FLAG, "limit": 15, "controls": True}, "also str"),
     ]:
         with pytest.raises(VcbError, match=words):
             scripted(tmp_path, **step)
-    assert set(scripted(tmp_path, tasks=FLAG).coverage) == {FLAG, STROOP}
     assert lines(tmp_path) == before
-    scripted(tmp_path, tasks="chartqa-conflict:generated", seed=3, size=2)
+    for _ in range(2):  # the command that added a task also resumes
+        scripted(tmp_path, tasks="chartqa-conflict:generated", seed=3, size=2)
+    assert len(scripted(tmp_path).coverage) == 3
     with pytest.raises(VcbError, match="cannot have both their data"):
         scripted(tmp_path, tasks="arithmetic-degradation:generated", seed=4, size=2)
 

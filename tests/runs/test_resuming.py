@@ -111,7 +111,7 @@ def test_a_block_of_entities_passes_all_stages_before_the_next_begins(scripted, 
         ({"extra_tokens": 9}, "extra_tokens was 0 and is now 9"),
         ({"processor_args": {"size": 5}}, "processor.size was null and is now 5"),
         ({"tasks": FLAG}, "tasks was"),
-        ({"controls": True}, "controls was false"),
+        ({"variants": "all"}, "variants was []"),
         ({"shard": (1, 2)}, "shard was null"),
     ],
 )

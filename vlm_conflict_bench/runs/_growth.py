@@ -11,6 +11,11 @@ def obstacles(stored: Manifest, now: Manifest) -> list[str]:
     grows = all(set(stored.datasets[task].item_ids) <= set(now.datasets[task].item_ids) for task in shared)
     controls = stored.design.controls or now.design.controls
     before = {task: stored.datasets[task] for task in shared}
+    adds_nothing = sum(len(data.item_ids) for data in now.datasets.values()) <= sum(
+        len(data.item_ids) for data in before.values()
+    )
+    if adds_nothing and len(shared) < len(stored.datasets) and sorted(now.datasets) not in stored.parts:
+        return stored.differences(now)  # it only leaves tasks out
     if grows:
         before = {
             t: data.model_copy(update={"item_ids": now.datasets[t].item_ids}) for t, data in before.items()
@@ -36,9 +41,11 @@ def grown(stored: Manifest, now: Manifest) -> Manifest:
     address = {name: value for name, value in now.engine_settings.items() if name == "base_url"}
     has_all = stored.datasets.keys() <= now.datasets.keys()
     is_same = stored.datasets.keys() == now.datasets.keys()
+    parts = map(tuple, [*(stored.parts or [sorted(stored.datasets)]), sorted(now.datasets)])
     return stored.model_copy(
         update={
             "datasets": stored.datasets | now.datasets,
+            "parts": [] if is_same and not stored.parts else list(map(list, dict.fromkeys(parts))),
             "design": now.design,
             "limit": now.limit if has_all else stored.limit,
             "asked_for": stored.asked_for

@@ -26,7 +26,7 @@ _FORM = re.compile(
     r"(?:[\[(](?P<slice>[^\])]*)[\])])?(?:\.(?P<field>value|low|high|n|verdict))? *"
     rf"(?P<sign>{'|'.join(_SIGNS)}) *(?P<bound>[^ ]+)"
 )
-_EXAMPLE = "context-memory:flag parametric_rate[modality=text].high < 20"
+_EXAMPLE = "parametric_rate[modality=text].high < 20"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,17 @@ from vlm_conflict_bench.api import Design
 from vlm_conflict_bench.rows import ItemId
 
 FORMAT_VERSION = 1
-_NOT_SETTINGS = {"libraries", "inputs", "usage", "notes", "datasets", "asked_for", "server", "parameters"}
+_NOT_SETTINGS = {
+    "parts",
+    "libraries",
+    "inputs",
+    "usage",
+    "notes",
+    "datasets",
+    "asked_for",
+    "server",
+    "parameters",
+}
 _ADDRESS = "engine_settings.base_url"
 _FOLDERS = {"model": "revision", "engine_settings.adapter.name": "engine_settings.adapter.revision"}
 """The settings that may be a folder's path, each with the one that then holds a digest of its files."""
@@ -80,6 +90,7 @@ class Manifest(BaseModel):
     Attributes:
         parameters: The size of the model. None for an API, a quantised model, and the first release's runs.
         asked_for: The suite, datasets or tasks that the command named. None if an earlier release made the run.
+        parts: If tasks were added to the run, those of each command that made it.
         inputs: The arguments with which `Catalog` gives the run's rows again.
         shard: The run's number, from 1, and the count of shards, if it is one of several.
         usage: The tokens that an API counted.
@@ -99,6 +110,7 @@ class Manifest(BaseModel):
     design: Design = Design()
     libraries: dict[str, str]
     asked_for: list[str] | None = None
+    parts: list[list[str]] = Field(default=[], exclude_if=lambda parts: not parts)
     inputs: dict[str, Any] = {}
     shard: tuple[int, int] | None = None
     usage: dict[str, int] = {}
@@ -129,7 +141,7 @@ class Manifest(BaseModel):
 
     def shown(self) -> dict[str, Any]:
         """The fields for a table of the run's settings. They hold no key, and not the paths of its data."""
-        return self.model_dump(exclude={"datasets", "asked_for", "inputs", "format_version"})
+        return self.model_dump(exclude={"datasets", "asked_for", "parts", "inputs", "format_version"})
 
     def differing_settings(self, other: "Manifest") -> dict[str, tuple[Any, Any]]:
         """Each setting that differs, by a name such as `decoding.extra_tokens`, with its value here and in `other`.

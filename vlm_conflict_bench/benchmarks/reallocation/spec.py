@@ -8,8 +8,8 @@ from typing import Any
 from vlm_conflict_bench._deferred import Deferred
 from vlm_conflict_bench.api import Answers, BenchmarkSpec, Config, Design, KeyEstimate, Listing, Named
 from vlm_conflict_bench.benchmarks.reallocation import comparison, findings, plots, published, tables
-from vlm_conflict_bench.benchmarks.reallocation._example import example
 from vlm_conflict_bench.benchmarks.reallocation._cases import Cases, no_table
+from vlm_conflict_bench.benchmarks.reallocation._example import example
 from vlm_conflict_bench.benchmarks.reallocation.answers import ArithmeticAnswers, ChartAnswers
 from vlm_conflict_bench.benchmarks.reallocation.conditions import POOLED_KEYS
 from vlm_conflict_bench.benchmarks.reallocation.measures import ASYMMETRY, GENERATED, table_against_chart
