@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from vlm_conflict_bench.leaderboard._tables import Board, Group, Standing, bound_sign, capitalised, listed
 from vlm_conflict_bench.leaderboard.places import Ranking, by_intervals, on_shared_cases, placeable
@@ -46,8 +48,8 @@ def state_ties(board: Board, group: Group) -> None:
 
 
 def _compared(board: Board, rows: Sequence[Standing], column: str) -> Ranking:
-    if board.listing.cases and all(row.entry for row in rows):
-        return on_shared_cases([_cases(board, row, column) for row in rows])
+    if board.listing.cases and rows and all(row.entry for row in rows):
+        return on_shared_cases(*_cases(board, rows, column))
     return by_intervals([row.placed_by or row.measure for row in rows])
 
 
@@ -60,15 +62,24 @@ def _rank(board: Board, rows: Sequence[Standing], column: str) -> Ranking:
     return ranking
 
 
-def _cases(board: Board, row: Standing, column: str) -> "pd.Series[float]":
-    tables = [
-        pd.DataFrame(dict(part.entry.scores.cases[part.task])).assign(task=part.task)
-        for part in row.pooled or [row]
-        if part.entry
-    ]
-    cases = pd.concat(tables)
-    own = cases[cases["part"].isin(board.where.values())] if board.where else cases
-    return own.set_index(["unit", "task", "case"])[column]
+def _cases(
+    board: Board, rows: Sequence[Standing], column: str
+) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    """The rows' values on all their cases, and each case's cluster, as `on_shared_cases` takes them."""
+    numbers: dict[tuple[object, ...], int] = {}
+    found: list[dict[int, str | float]] = [{} for _ in rows]
+    wanted = board.where.values()
+    for row, own in zip(rows, found, strict=True):
+        for each in row.pooled or [row]:
+            assert each.entry is not None
+            columns = (each.entry.scores.cases[each.task][name] for name in ("unit", "part", "case", column))
+            for unit, part, case, value in zip(*columns, strict=True):
+                if not wanted or part in wanted:
+                    own[numbers.setdefault((unit, each.task, case), len(numbers))] = value
+    values = np.full((len(rows), len(numbers)), np.nan)
+    for line, own in zip(values, found, strict=True):
+        line[list(own)] = list(own.values())
+    return values, np.unique([str(unit) for unit, *_ in numbers], return_inverse=True)[1]
 
 
 def _not_measured(board: Board, row: Standing) -> str | None:

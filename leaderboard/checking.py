@@ -2,11 +2,15 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
-from vlm_conflict_bench.api import spec_for
+from vlm_conflict_bench.api import is_plugin, loaded_specs, spec_for
 from vlm_conflict_bench.api.design import PROMPT_CHANGES
 from vlm_conflict_bench.attribution import FIRST_RULES
 from vlm_conflict_bench.builders import register
@@ -14,10 +18,11 @@ from vlm_conflict_bench.disk import replacing
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.leaderboard import reruns, settings, storage
 from vlm_conflict_bench.leaderboard._first_rules import carry_over
+from vlm_conflict_bench.leaderboard._score_cache import ScoreCache
 from vlm_conflict_bench.leaderboard.entry import Claim, Header
 from vlm_conflict_bench.leaderboard.replaying import Scores, recompute
 from vlm_conflict_bench.leaderboard.reruns import Rerun
-from vlm_conflict_bench.leaderboard.storage import RESULTS, Files, quoted
+from vlm_conflict_bench.leaderboard.storage import HEADER, RESULTS, Files, quoted
 
 _NUMBERS = ("value", "low", "high", "n", "p_wilcoxon", "p_signflip")
 _TOLERANCE = 1e-6
@@ -59,28 +64,72 @@ def check_files(name: str, files: Files) -> Checked:
     return Checked(name, entry.header, scores, reruns.find(storage.content_digest(files)))
 
 
-def check_each(place: Path) -> Iterator[Checked | str]:
-    """Each entry of a folder, or a sentence on why it fails."""
-    seen: dict[str, str] = {}
-    for folder in storage.entry_folders(place):
-        try:
-            checked = check_files(folder.name, storage.read_files(folder))
-            if (first := seen.setdefault(checked.header.name, folder.name)) != folder.name:
-                raise VcbError(f"It repeats {first}: the same model, settings and items.")
-        except VcbError as error:
-            yield f"{quoted(folder.name)} fails. {error}"
+def check_each(
+    place: Path, *, passed: Path | None = None, cached: bool = False, jobs: int = 1
+) -> Iterator[Checked | str]:
+    """Each entry of a folder, or a sentence on why it fails.
+
+    Args:
+        place: The folder of entries, or one entry.
+        passed: A folder of entries that are known to pass. Those that it has byte for byte are left out.
+        cached: Take the scores of entries that have passed on this machine from its cache, and add the others'.
+        jobs: How many processes recompute entries. With a plugin there is one.
+    """
+    folders = storage.entry_folders(place)
+    known = {folder.name: folder for folder in storage.entry_folders(passed)} if passed else {}
+    same = {folder: name for folder in folders if (name := _name_if_same(folder, known.get(folder.name)))}
+    seen = {name: folder.name for folder, name in same.items()}
+    due = [folder for folder in folders if folder not in same]
+    check = partial(_check_folder, cache=ScoreCache.for_entries(place) if cached else None)
+    for folder, outcome in zip(due, _mapped(check, due, jobs), strict=True):
+        if isinstance(outcome, str):
+            yield f"{quoted(folder.name)} fails. {outcome}"
+        elif (first := seen.setdefault(outcome.header.name, folder.name)) != folder.name:
+            yield f"{quoted(folder.name)} fails. It repeats {first}: the same model, settings and items."
         else:
-            yield checked
+            yield outcome
 
 
-def check_all(place: Path) -> list[Checked]:
-    """The entries of a folder, all of which must pass."""
+def check_all(place: Path, *, cached: bool = False, jobs: int = 1) -> list[Checked]:
+    """The entries of a folder, all of which must pass. The options are those of `check_each`."""
     entries = []
-    for outcome in check_each(place):
+    for outcome in check_each(place, cached=cached, jobs=jobs):
         if isinstance(outcome, str):
             raise VcbError(outcome)
         entries.append(outcome)
     return entries
+
+
+def _check_folder(folder: Path, cache: ScoreCache | None) -> Checked | str:
+    try:
+        files = storage.read_files(folder)
+        if cache and (scores := cache.get(files)):
+            header = Header.model_validate_json(files[HEADER])
+            return Checked(folder.name, header, scores, reruns.find(storage.content_digest(files)))
+        checked = check_files(folder.name, files)
+    except VcbError as error:
+        return str(error)
+    if cache and not any(map(is_plugin, checked.header.datasets)):  # the cache knows only the package's code
+        cache.put(files, checked.scores)
+    return checked
+
+
+def _name_if_same(folder: Path, other: Path | None) -> str | None:
+    """The name that an entry's settings give it, if it has the very files of the other."""
+    with suppress(VcbError):  # the check will give the fault
+        if other and (files := storage.read_files(folder)) == storage.read_files(other):
+            return storage.parsed(HEADER, Header.model_validate_json, files[HEADER]).name
+    return None
+
+
+def _mapped(
+    check: Callable[[Path], Checked | str], folders: list[Path], jobs: int
+) -> Iterator[Checked | str]:
+    if min(jobs, len(folders)) < 2 or any(is_plugin(spec.name) for spec in loaded_specs()):
+        yield from map(check, folders)
+        return
+    with ProcessPoolExecutor(min(jobs, len(folders)), get_context("spawn")) as pool:
+        yield from pool.map(check, folders)
 
 
 def rescore(folder: Path) -> bool:

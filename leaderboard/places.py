@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from scipy import stats
 
@@ -73,20 +72,22 @@ def by_intervals(measures: Sequence[Measure]) -> Ranking:
     return Ranking(compared, compared & (low[:, None] > high))
 
 
-def on_shared_cases(cases: Sequence["pd.Series[float]"]) -> Ranking:
+def on_shared_cases(values: NDArray[np.float64], clusters: NDArray[np.intp]) -> Ranking:
     """Compare models that were asked about different cases, each two on those that they share.
 
-    One is ahead if the 95% t interval of their mean difference excludes zero, with errors clustered by the first
-    level of the index. Two that share too few such units are not compared.
+    One is ahead if the 95% t interval of their mean difference excludes zero, with clustered errors. Two that share
+    too few clusters are not compared.
+
+    Args:
+        values: A row for each model and a column for each case, with NaN where the model was not asked.
+        clusters: The number of each case's cluster.
     """
-    units, mean, error = np.zeros((3, len(cases), len(cases)))
-    if len(cases) > 1:
-        table = pd.concat(cases, axis=1).sort_index()
-        values, clusters = table.to_numpy(np.float64).T, pd.factorize(table.index.get_level_values(0))[0]
-        for model, own in enumerate(values):
-            known = ~np.isnan(own)
-            found = _clustered_means(own[known] - values[:model, known], clusters[known])
-            units[model, :model], mean[model, :model], error[model, :model] = found
+    units, mean, error = np.zeros((3, len(values), len(values)))
+    in_order = np.argsort(clusters)
+    for model, own in enumerate(values):
+        known = in_order[~np.isnan(own[in_order])]
+        found = _clustered_means(own[known] - values[:model, known], clusters[known])
+        units[model, :model], mean[model, :model], error[model, :model] = found
     units, mean, error = units + units.T, mean - mean.T, error + error.T
     compared = units >= FEW
     ahead = compared & (mean > stats.t.ppf(0.975, np.maximum(units, FEW) - 1) * error)
@@ -100,9 +101,10 @@ def on_shared_cases(cases: Sequence["pd.Series[float]"]) -> Ranking:
 def _clustered_means(rows: NDArray[np.float64], clusters: NDArray[np.intp]) -> NDArray[np.float64]:
     """Each row's number of clusters, its mean, and that mean's standard error. `clusters` is in order."""
     starts = np.unique(clusters, return_index=True)[1]
+    shared = ~np.isnan(rows)
     counts, sums = (
         np.add.reduceat(part, starts, axis=1, dtype=np.float64)
-        for part in (~np.isnan(rows), np.nan_to_num(rows))
+        for part in (shared, np.where(shared, rows, 0))
     )
     units, cases = np.count_nonzero(counts, axis=1), np.maximum(counts.sum(axis=1), 1)
     mean = sums.sum(axis=1) / cases

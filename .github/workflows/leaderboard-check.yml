@@ -9,7 +9,7 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 120 # a change to the code recomputes every entry
     steps:
       - uses: actions/checkout@v6
         with:
@@ -24,4 +24,14 @@ jobs:
             exit 1
           fi
       - uses: ./.github/actions/install
-      - run: vcb leaderboard check leaderboard/entries
+      # No cache: a pull request can write to the one that its own runs would restore.
+      - name: Check the entries
+        env:
+          OMP_NUM_THREADS: "1"
+        run: |
+          # The base's entries have passed, unless something that their scores rest on has changed.
+          mkdir -p "$RUNNER_TEMP/base/leaderboard/entries"
+          if git diff --quiet HEAD^1 HEAD -- . ':!leaderboard/entries' ':!leaderboard/site' ':!docs' ':!tests' ':!*.md'; then
+            git archive HEAD^1 | tar -x -C "$RUNNER_TEMP/base"
+          fi
+          vcb leaderboard check leaderboard/entries --passed "$RUNNER_TEMP/base/leaderboard/entries" --jobs "$(nproc)"

@@ -4,6 +4,8 @@ name: Deploy the leaderboard
 on:
   push:
     branches: [main]
+  schedule:
+    - cron: "17 4 * * 1,4" # GitHub drops a cache that is unused for a week
   workflow_dispatch:
 
 permissions:
@@ -15,16 +17,25 @@ concurrency:
 jobs:
   build:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 120 # a change to the scoring recomputes every entry
     steps:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - uses: ./.github/actions/install
+      # A run on main cannot restore what a pull request saved. The folder lies outside the checkout.
+      - uses: actions/cache@v4
+        with:
+          path: ${{ runner.temp }}/cache
+          key: leaderboard-scores-${{ github.run_id }}
+          restore-keys: leaderboard-scores-
       - name: Build the site
+        env:
+          OMP_NUM_THREADS: "1"
+          VCB_CACHE: ${{ runner.temp }}/cache
         run: |
           repository=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY
-          vcb leaderboard build leaderboard/entries --out _site \
+          vcb leaderboard build leaderboard/entries --out _site --jobs "$(nproc)" \
             --repository "$repository" --manual "$repository/blob/main/docs/leaderboard.md"
       - uses: actions/upload-pages-artifact@v5
         with:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -45,10 +44,6 @@ def places(rows):
     return {model: row.place for model, row in rows.items()}
 
 
-def cases(values, entities):
-    return pd.Series(values, pd.MultiIndex.from_arrays([entities, range(len(entities))]), float).dropna()
-
-
 @given(st.integers(0, 999), st.floats(0, 1), st.integers(1, 3))
 def test_shared_cases_are_compared_as_a_paired_t_test_of_the_entities(seed, shift, pairs):
     rng, entities = np.random.default_rng(seed), np.repeat(np.arange(50), pairs)
@@ -58,7 +53,8 @@ def test_shared_cases_are_compared_as_a_paired_t_test_of_the_entities(seed, shif
     values[rng.random((2, 50)) < 0.35] = np.nan
     means = values.mean(axis=2)
     shared = means[:, ~np.isnan(means).any(axis=0)]
-    ranking = on_shared_cases([cases(own.ravel(), entities).sample(frac=1, random_state=0) for own in values])
+    shuffled = rng.permutation(len(entities))
+    ranking = on_shared_cases(values.reshape(2, -1)[:, shuffled], entities[shuffled])
     test = stats.ttest_rel(*shared)
     if shared.shape[1] < 20:
         assert (ranking.places, ranking.in_play.any(), ranking.leads[0].value) == ([None, None], False, None)
@@ -71,11 +67,10 @@ def test_shared_cases_are_compared_as_a_paired_t_test_of_the_entities(seed, shif
 
 
 def test_a_model_that_knows_other_entities_is_not_placed():
-    level = np.random.default_rng(0).normal(size=30)
-    known = [cases(level + 1, range(30)), cases(level, range(30)), cases(level + 9, range(15, 45))]
-    assert on_shared_cases(known).places == [(1, 1), (2, 2), None]
-    assert on_shared_cases([known[0][:0], *known[:2]]).places == [None, (1, 1), (2, 2)]
-    assert (on_shared_cases(known[:1]).places, on_shared_cases([]).places) == ([None], [])
+    values = np.random.default_rng(0).normal(size=45) + np.array([[np.nan], [1], [0], [9]])
+    values[1:3, 30:] = values[3, :15] = np.nan
+    assert on_shared_cases(values, np.arange(45)).places == [None, (1, 1), (2, 2), None]
+    assert on_shared_cases(values[1:2], np.arange(45)).places == [None]
 
 
 @pytest.fixture(scope="module")

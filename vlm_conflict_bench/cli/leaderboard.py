@@ -23,6 +23,10 @@ Data = Annotated[
     list[str] | None, Option(metavar="DIR_OR_REPO", help="The data that was run, if it is elsewhere.")
 ]
 Domains = Annotated[Path | None, Option(metavar="FILE", help="The domains of --entities.")]
+Jobs = Annotated[int, Option(metavar="N", min=1, help="Recompute entries in this many processes.")]
+NoCache = Annotated[
+    bool, Option("--no-cache", help="Recompute also the entries that have passed here before.")
+]
 
 
 @commands.command()
@@ -77,19 +81,30 @@ def submit(
 
 
 @board.command()
-def check(entries: Entries, plugin: Plugins = None) -> None:
+def check(
+    entries: Entries,
+    plugin: Plugins = None,
+    trusted: Annotated[
+        Path | None,
+        Option("--passed", metavar="DIR", help="Skip the entries that this folder has unchanged."),
+    ] = None,
+    jobs: Jobs = 1,
+) -> None:
     """Recompute every entry from its replies. Exits with 1 if any fails. Needs no model and no dataset."""
     from vlm_conflict_bench.leaderboard.checking import check_each, standing
 
     passed = failed = 0
-    for outcome in check_each(entries):
+    for outcome in check_each(entries, passed=trusted, jobs=jobs):
         if isinstance(outcome, str):
             failed += 1
             print(outcome, file=sys.stderr)
         else:
             passed += 1
             print(f"{outcome.name} passes, as {outcome.level}", *standing(outcome), sep="\n", flush=True)
-    print(f"Entries: {passed} passed, {failed} failed.")
+    print(
+        f"Entries: {passed} passed, {failed} failed."
+        + (f" Any others are as in {trusted}." if trusted else "")
+    )
     if failed:
         raise typer.Exit(1)
 
@@ -163,6 +178,8 @@ def build(
     paper: Annotated[
         list[str] | None, Option(metavar="DATASET=URL", help="The address of a benchmark's paper.")
     ] = None,
+    jobs: Jobs = 1,
+    no_cache: NoCache = False,
 ) -> None:
     """Check the entries, and write a static site of them and of the papers' figures."""
     from vlm_conflict_bench.leaderboard.checking import check_all
@@ -170,7 +187,7 @@ def build(
 
     papers = {dataset: url for dataset, _, url in (each.partition("=") for each in paper or ())}
     addresses = Addresses(repository=repository, hub_repo=hub_repo, manual=manual, papers=papers)
-    print(write_site(check_all(entries), out, addresses))
+    print(write_site(check_all(entries, cached=not no_cache, jobs=jobs), out, addresses))
 
 
 @board.command()
@@ -180,13 +197,14 @@ def show(
     ] = None,
     tasks: Annotated[str | None, Option(metavar="T,T", help="Only these datasets or tasks.")] = None,
     plugin: Plugins = None,
+    no_cache: NoCache = False,
 ) -> None:
     """Check the entries, and print the leaderboard."""
     from vlm_conflict_bench.leaderboard import ENTRIES, standings, terminal
     from vlm_conflict_bench.leaderboard.checking import check_all
     from vlm_conflict_bench.progress import console
 
-    boards = standings.boards(check_all(entries or ENTRIES))
+    boards = standings.boards(check_all(entries or ENTRIES, cached=not no_cache))
     console(stderr=False).print(*terminal.sheets(terminal.chosen(boards, tasks)), sep="\n")
 
 
