@@ -74,7 +74,7 @@ class ScoreCache:
 
 
 def _why_distrusted(root: Path, entries: Path) -> str | None:
-    # A pull request can add files anywhere in its repository, and a download anywhere in the folder that it fills.
+    # A pull request can add files anywhere in its repository.
     repositories = (folder for folder in entries.parents if (folder / ".git").exists())
     if root.is_relative_to(entries) or root.is_relative_to(next(repositories, entries)):
         return "it lies among the entries or in their repository, where a submitter can add files"
