@@ -24,7 +24,7 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/install
       # A run on main cannot restore what a pull request saved. The folder lies outside the checkout.
-      - uses: actions/cache@v4
+      - uses: actions/cache@v5
         with:
           path: ${{ runner.temp }}/cache
           key: leaderboard-scores-${{ github.run_id }}
