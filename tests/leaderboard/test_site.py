@@ -238,6 +238,12 @@ def test_pages_fit_a_phone_and_their_links_lead_somewhere(page, site):
                 assert not anchor or f'id="{anchor}"' in text, link
 
 
+def test_a_wide_table_scrolls_within_a_small_window(page):
+    page.set_viewport_size({"width": 1024, "height": 700})
+    flag_table(page)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 1024
+
+
 def test_the_downloads_agree_and_are_safe_in_a_spreadsheet(page, site, full_runs):
     page.goto("index.html")
     table = saved(page, page.get_by_role("navigation").get_by_role("link", name="CSV"))
