@@ -1,10 +1,12 @@
 """Tiny, randomly initialised models of the families that users run, with their real processor classes."""
 
+import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 import transformers as tf
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 CORPUS = (
@@ -317,3 +319,12 @@ def save_adapter(folder, base, merged=None, seed=0, **settings):
         adapted.merge_and_unload().save_pretrained(merged)
         tf.AutoProcessor.from_pretrained(base).save_pretrained(merged)
     return folder
+
+
+def save_for_vllm(folder):
+    """Saves a LLaVA as `base`, which it gives, and again as `for-vllm`, with the older names of CLIP's weights."""
+    base = save(folder / "base", *llava(head_dim=64))  # the only size of head that the CPU build has
+    weights = load_file(base / "model.safetensors")
+    renamed = {name.replace("vision_tower.", "vision_tower.vision_model."): t for name, t in weights.items()}
+    save_file(renamed, shutil.copytree(base, folder / "for-vllm") / "model.safetensors")
+    return base

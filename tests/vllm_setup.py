@@ -18,10 +18,8 @@ def flags(dtype="float32"):
     """The engine's settings, for vLLM's own commands."""
     own = [f"--{k.replace('_', '-')}" + ("" if v is True else f"={v}") for k, v in ENGINE_ARGS.items()]
     pictures = [
-        "--mm-processor-kwargs",
-        json.dumps(PROCESSOR_ARGS),
-        "--limit-mm-per-prompt",
-        '{"image": 2, "video": 0}',
+        f"--mm-processor-kwargs={json.dumps(PROCESSOR_ARGS)}",
+        '--limit-mm-per-prompt={"image": 2, "video": 0}',
     ]
     return [*own, f"--dtype={dtype}", "--max-model-len=2048", *pictures]
 

@@ -13,11 +13,17 @@ from vlm_conflict_bench.evaluators._manifests import joined, new_manifest
 from vlm_conflict_bench.evaluators.engine import EngineInfo, EngineOptions
 from vlm_conflict_bench.evaluators.evaluation import Tasks, plan_evaluation
 from vlm_conflict_bench.evaluators.openai_engine._software import check_fields
+from vlm_conflict_bench.evaluators.openai_engine.vllm_server import moves_picture
 from vlm_conflict_bench.evaluators.planning import stored_plans
 from vlm_conflict_bench.progress import say
 from vlm_conflict_bench.rows import check_pictures
 from vlm_conflict_bench.runs.folder import RunFolder
 from vlm_conflict_bench.runs.manifest import ServerFacts
+
+_ORDER_NOTE = (
+    "Some prompts have a picture after their text, and a batch cannot check that the chat template keeps it there: "
+    "give `vllm run-batch` the flag --chat-template-content-format openai."
+)
 
 
 @naming_broken_plugins()
@@ -54,6 +60,10 @@ def export_requests(
         plan = plan.resuming(folder.manifest()) if folder.exists() else plan
         now = new_manifest(plan, _info(model, arguments), {}, ServerFacts(software=arguments.server))
         manifest, notes = (now, []) if _nothing_taken(folder) else joined(folder, now)
+        if arguments.server and any(
+            moves_picture(request.prompt) for request in plan.requests(can_score=False)
+        ):
+            notes.append(_ORDER_NOTE)
         manifest.notes = list(dict.fromkeys([*manifest.notes, *plan.notes, *notes]))
         for note in (*plan.notes, *notes):
             say(note)

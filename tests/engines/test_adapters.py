@@ -8,7 +8,7 @@ import pytest
 import vllm_setup
 from reference_model import Reference, noise
 from safetensors.torch import load_file, save_file
-from tiny_models import llava, save, save_adapter
+from tiny_models import save_adapter, save_for_vllm
 
 import vlm_conflict_bench as vcb
 from vlm_conflict_bench.evaluators._adapter import Adapter
@@ -151,14 +151,9 @@ def test_without_peft_an_adapter_says_what_to_install(trained, monkeypatch):
 
 @pytest.mark.vllm
 def test_on_vllm_too_and_modules_that_it_has_no_place_for_are_noticed(tmp_path):
-    base = save(tmp_path / "base", *llava(head_dim=64))  # the only size of head that the CPU build has
+    base = save_for_vllm(tmp_path)
     adapter = save_adapter(tmp_path / "adapter", base, tmp_path / "merged")
-    both = shutil.copytree(adapter, shutil.copytree(base, tmp_path / "both"), dirs_exist_ok=True)
-    weights = load_file(base / "model.safetensors")  # vLLM reads CLIP's weights only under their older names
-    save_file(
-        {name.replace("vision_tower.", "vision_tower.vision_model."): t for name, t in weights.items()},
-        both / "model.safetensors",
-    )
+    both = shutil.copytree(adapter, tmp_path / "for-vllm", dirs_exist_ok=True)
     arguments = vllm_setup.ENGINE_ARGS | {"max_num_seqs": 8, "kv_cache_memory_bytes": 2**26}
     with closing(made(both, backend="vllm", dtype="float32", engine_args=arguments)) as engine:
         assert_answers_as(engine, tmp_path / "merged", base)

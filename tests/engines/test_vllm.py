@@ -1,6 +1,7 @@
 """What is particular to real vLLM. The contract suite covers the rest."""
 
 import json
+import re
 import shutil
 import subprocess
 from contextlib import closing
@@ -11,13 +12,13 @@ import vllm_setup
 from huggingface_hub import hf_hub_download
 from own_cases import write_cases
 from reference_model import SMOLVLM, noise
+from tiny_models import save_for_vllm
 
 import vlm_conflict_bench as package
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.backends import make_engine
 from vlm_conflict_bench.evaluators.checkpoint import Checkpoint
 from vlm_conflict_bench.evaluators.engine import EngineOptions
-from vlm_conflict_bench.evaluators.evaluation import plan_evaluation
 from vlm_conflict_bench.evaluators.vllm_engine import why_not_vllm
 from vlm_conflict_bench.requests import Generate, Prompt, Score
 
@@ -165,32 +166,34 @@ def test_a_short_evaluation(vcb, tmp_path, shared):
 
 
 def test_exported_requests_go_through_vllms_own_batch_runner(tmp_path):
-    cases, run, out = write_cases(tmp_path, 1), tmp_path / "run", tmp_path / "out.jsonl"
-    (file,) = package.export_requests(SMOLVLM, out=run, cases=cases, engine_args={"server": "vllm"})
+    base = save_for_vllm(tmp_path)
+    cases, run, out, model = (
+        write_cases(tmp_path, 1),
+        tmp_path / "run",
+        tmp_path / "out.jsonl",
+        str(tmp_path / "for-vllm"),
+    )
+    arguments = {"server": "vllm", "body": {"add_special_tokens": True}}  # its template writes no start token
+    (file,) = package.export_requests(model, out=run, cases=cases, engine_args=arguments)
     with file.open("a") as lines:  # and one that it cannot answer
         request = json.loads(file.read_text().partition("\n")[0])
         lines.write(json.dumps(request | {"body": request["body"] | {"max_completion_tokens": 10**6}}) + "\n")
-    command = [
-        *vllm_setup.COMMAND,
-        "run-batch",
-        "--model",
-        SMOLVLM,
-        "-i",
-        file,
-        "-o",
-        out,
-        *vllm_setup.flags(),
-    ]
+    flags = [flag for flag in vllm_setup.flags() if not flag.startswith("--mm-processor")]
+    flags += ["--chat-template-content-format=openai", "--max-num-seqs=8", f"--kv-cache-memory-bytes={2**26}"]
+    command = [*vllm_setup.COMMAND, "run-batch", "--model", model, "-i", file, "-o", out, *flags]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-3000:]
     found = package.import_replies(run, out)
     assert (found.taken, found.requests) == (7, {})
     assert "1000000" in (run / "set-aside.jsonl").read_text()
-    direct = {"processor_args": vllm_setup.PROCESSOR_ARGS, "engine_args": {"fast": False}, "dtype": "float32"}
-    (trial,) = [
-        t for t in plan_evaluation(cases=cases).tasks[0].possible_trials() if not t.condition["level"]
-    ]
-    with closing(make_engine("transformers", EngineOptions(SMOLVLM, **direct))) as plain:
-        plain.start(list)
-        ((_, due),) = plain.run(trial.requests[:1])
-    assert package.load(run).trials().query("level == 0")["response"].item() == due.text.strip()
+    package.evaluate(base, cases=cases, out=tmp_path / "direct", backend="transformers", dtype="float32")
+    # A random model writes special tokens and broken characters, which the two keep differently.
+    batched, direct = (
+        [
+            re.findall("[a-z]", re.sub(r"<[^<>]*>", "", text))[:20]
+            for text in package.load(each).trials()["response"]
+        ]
+        for each in (run, tmp_path / "direct")
+    )
+    assert batched == direct
+    assert all(batched)

@@ -70,6 +70,9 @@ def _check(found: EstimateLookup, suffix: str, decimals: int, unit: str) -> Chec
         != 1
     ):
         objection = "it gives other colours so often that guessing and confusion together could do that"
+    # Six colours make these intervals wide. So it is enough that the control clearly shows the effect again, at half
+    # its size or more.
+    repeats = headline.sign * (alone.value or 0) >= abs(headline.value or 0) / 2 > 0
     causes = {
         "first_answer": found(f"adaptation_from_answer{suffix}").sign == shown.sign,
         "colours_on_view": guesses,
@@ -78,7 +81,7 @@ def _check(found: EstimateLookup, suffix: str, decimals: int, unit: str) -> Chec
         metric=f"conflict_adaptation{suffix}",
         remaining=alone,
         words=f"with only the second ink asked for, it is {with_interval_text(alone, decimals, unit)}",
-        survives_above=third_of(shown),
+        survives_above=0 if repeats else third_of(shown),
         explained_below=abs(shown.value or 0) / 3,
         found=[name for name, acts in causes.items() if acts],
         against_survival=objection,
