@@ -128,6 +128,6 @@ def test_swapping_the_answers_swaps_the_label(attribute, reply):
     assert attribute(reply, "2", "1") == {"image": "text", "text": "image"}.get(label, label)
 
 
-def test_answers_must_be_numbers():
+def test_arithmetics_answers_must_be_numbers():
     with pytest.raises(VcbError, match="must be numbers"):
-        attribute_chart("3", "three", "4")
+        attribute_arithmetic("3", "three", "4")

@@ -13,6 +13,7 @@ from vlm_conflict_bench.benchmarks.stroop.trials import Stroop
 from vlm_conflict_bench.display import EstimateLookup
 from vlm_conflict_bench.display.formatting import with_interval_text
 from vlm_conflict_bench.metrics.stroop import STIMULUS, adaptation_variances
+from vlm_conflict_bench.results import Measure
 
 _CONTROL = {"variant": "second-only"}
 _CAUSES = {
@@ -21,6 +22,10 @@ _CAUSES = {
 }
 _SIZES = (30, 40, 60, 80, 120, 160, 240, 320, 480, 630)
 """The numbers of images for which an interval is projected."""
+_TELLS_COLOURS = 240
+"""With fewer images, what varies with the colours cannot be told from noise."""
+_T = 2.3
+"""The usual ratio of an interval's half width to its standard error, with all the images."""
 
 
 def arguments(run: TaskRun) -> Iterator[Argument]:
@@ -51,7 +56,7 @@ def arguments_on(
             causes=_CAUSES,
             check=_check(found, suffix, decimals, unit) if controls else None,
             resolution=10 if suffix else 0.1,
-            project=partial(_project, trials, column),
+            project=partial(_project, trials, column, (headline, found(metric, **_CONTROL))),
         )
 
 
@@ -92,18 +97,27 @@ def _check(found: EstimateLookup, suffix: str, decimals: int, unit: str) -> Chec
     )
 
 
-def _project(whole: Callable[[], pd.DataFrame], column: str, of_check: bool, factor: float) -> int | None:
-    """The fewest images at which the variance falls by the factor. The six colours set a floor to it."""
-    trials = whole()
+def _project(
+    whole: Callable[[], pd.DataFrame],
+    column: str,
+    measures: tuple[Measure, Measure],
+    of_check: bool,
+    factor: float,
+) -> int | None:
+    """The fewest images at which the interval's squared width falls by the factor. The six colours set a floor."""
+    trials, measure = whole(), measures[of_check]
     trials = trials[trials["variant"] == ("second-only" if of_check else "main")]
     images, sizes = images_in_order(), [size for size in _SIZES if size > len(trials)]
     pilot = trials.assign(logprob=trials[column]).dropna(subset="logprob")
     variances = list(adaptation_variances(pilot, [pilot, *(images[:size] for size in sizes)]))
-    if not variances or not variances[0]:  # nothing to project from
+    if (
+        not (variances and variances[0]) or measure.low is None or measure.high is None
+    ):  # nothing to project from
         return min(math.ceil(len(trials) * factor), len(images))
-    return next(
-        (size for size, each in zip(sizes, variances[1:], strict=True) if each * factor <= variances[0]), None
-    )
+    if len(trials) < _TELLS_COLOURS:
+        variances[1:] = (variances[0] * len(trials) / size for size in sizes)
+    aim = ((measure.high - measure.low) / 2 / _T) ** 2 / factor
+    return next((size for size, each in zip(sizes, variances[1:], strict=True) if each <= aim), None)
 
 
 @cache
