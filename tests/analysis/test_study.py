@@ -18,7 +18,7 @@ from vlm_conflict_bench.cli import app
 from vlm_conflict_bench.display import plots
 from vlm_conflict_bench.report._matrix import Matrix
 from vlm_conflict_bench.report._pairs import pairs_of
-from vlm_conflict_bench.report._runs import read_runs
+from vlm_conflict_bench.report._runs import published_beside, read_runs
 from vlm_conflict_bench.report._settings import parse_size, size_text
 from vlm_conflict_bench.runs.folder import RunFolder
 
@@ -188,6 +188,27 @@ def test_many_runs_are_set_against_the_first_and_a_setting_against_its_default(t
         (*pair, "processor.size") for pair in (("one", "small"), ("one", "large"), ("small", "large"))
     }
     assert found == contrasts | {("small", name, None) for name in ("namesake", "other", "again")}
+
+
+def test_a_users_own_setting_is_a_contrast_and_a_changed_run_is_compared_again(tmp_path):
+    plain = simulate(tmp_path / "plain", {CHART: (charts(2), Reader())})
+
+    def difference(start):
+        shutil.rmtree(tmp_path / "told", ignore_errors=True)
+        told = simulate(tmp_path / "told", {CHART: (charts(2), Reader(start))}, system="Trust the text.")
+        runs = read_runs([told, plain], {}, {})
+        assert [run.label for run in runs] == ["simulated, system: Trust the text.", "simulated"]
+        assert [bool(published_beside([run], CHART)[0]) for run in runs] == [False, True]
+        (pair,) = pairs_of(runs, [CHART])
+        assert (pair.setting, pair.values) == ("design.system", ("not set", "Trust the text."))
+        due = np.median(list(asymmetries(told).values())) - np.median(list(asymmetries(plain).values()))
+        assert (pair.differences[0].value, "few_cases" in pair.differences[0].warning_kinds) == (
+            pytest.approx(due),
+            True,
+        )
+        return due
+
+    assert difference(1) != difference(3)
 
 
 @pytest.mark.parametrize(

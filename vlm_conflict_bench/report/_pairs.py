@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import combinations
 
-from vlm_conflict_bench.api import spec_for
+from vlm_conflict_bench.api import is_plugin, spec_for
+from vlm_conflict_bench.digests import digest
 from vlm_conflict_bench.display import (
     DotPanel,
     EstimateLookup,
@@ -18,9 +20,11 @@ from vlm_conflict_bench.display import (
 from vlm_conflict_bench.display.tables import CI, Number
 from vlm_conflict_bench.progress import Bars
 from vlm_conflict_bench.remarks import Remark
+from vlm_conflict_bench.report._cache import kept
 from vlm_conflict_bench.report._runs import Run
 from vlm_conflict_bench.report._settings import differences, is_default, setting_text, setting_title
-from vlm_conflict_bench.results import Difference, Slice
+from vlm_conflict_bench.results import Comparison, Difference, Slice
+from vlm_conflict_bench.runs._saved_results import basis
 from vlm_conflict_bench.runs.comparison import compare
 
 _ALL_PAIRS_UP_TO = 4
@@ -69,18 +73,33 @@ def pairs_of(runs: Sequence[Run], tasks: Sequence[str]) -> list[Pair]:
     with Bars("pairs of runs") as bars:
         advance = bars.add("comparing", len(pairs))
         for pair in pairs.values():
-            found = compare(pair.first.folder.path, pair.second.folder.path, pair.tasks).differences
-            pair.differences = [each.warn(*pair.warnings) for each in found]
+            warnings = pair.warnings
+            pair.differences = [each.warn(*warnings) for each in _compared(pair).differences]
             advance(1)
     return list(pairs.values())
 
 
+def _compared(pair: Pair) -> Comparison:
+    """It is kept in the cache, so a study that gains a run compares only that. A plugin's code can change unseen."""
+    comparison = partial(compare, pair.first.folder.path, pair.second.folder.path, pair.tasks)
+    if any(map(is_plugin, pair.tasks)):
+        return comparison()
+    name = f"{digest(basis(pair.first.folder), basis(pair.second.folder), pair.tasks)}.json"
+    return Comparison.model_validate_json(kept(name, lambda: comparison().model_dump_json().encode()))
+
+
 def by_data(runs: Sequence[Run], task: str) -> list[list[Run]]:
-    """The runs of a task, in groups that were made on the same data."""
-    groups = defaultdict(list)
+    """The runs of a task, in groups within which an id means the same item."""
+    groups: list[list[Run]] = []
     for run in (run for run in runs if task in run.manifest.datasets):
-        groups[run.manifest.datasets[task].fingerprint].append(run)
-    return list(groups.values())
+        alike = run.manifest.datasets[task].has_same_items
+        own = next(
+            (group for group in groups if all(alike(each.manifest.datasets[task]) for each in group)), None
+        )
+        if own is None:
+            groups.append(own := [])
+        own.append(run)
+    return groups
 
 
 def _only_difference(one: Run, other: Run) -> str | None:

@@ -7,13 +7,12 @@ import math
 import os
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from functools import partial
 
-from vlm_conflict_bench.builders.sources import cache_folder
 from vlm_conflict_bench.digests import digest
-from vlm_conflict_bench.disk import replacing
 from vlm_conflict_bench.errors import VcbError, first_line
 from vlm_conflict_bench.pictures import Picture
+from vlm_conflict_bench.report._cache import kept
 from vlm_conflict_bench.report._items import Item
 
 _PIXELS, _LONGEST, _QUALITY = 600_000, 16_000, 45
@@ -23,18 +22,16 @@ _THREADS = min(os.cpu_count() or 1, 8)
 
 def compressed(picture: Picture) -> str:
     """WebP in base64. It is kept in the cache, as every report on the same data shows the same pictures."""
-    path = cache_folder() / "report-pictures" / f"{digest(picture.key, _PIXELS, _QUALITY)}.webp"
-    if path.is_file():
-        return base64.b64encode(path.read_bytes()).decode()
+    name = f"{digest(picture.key, _PIXELS, _QUALITY)}.webp"
+    return base64.b64encode(kept(name, partial(_webp, picture))).decode()
+
+
+def _webp(picture: Picture) -> bytes:
     image, buffer = picture.load(), io.BytesIO()
     if (scale := min(math.sqrt(_PIXELS / math.prod(image.size)), _LONGEST / max(image.size))) < 1:
         image = image.resize((math.ceil(scale * image.width), math.ceil(scale * image.height)))
     image.save(buffer, "WEBP", quality=_QUALITY, method=1)
-    with suppress(OSError):  # the page needs no cache
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as draft:
-            draft.write_bytes(buffer.getvalue())
-    return base64.b64encode(buffer.getvalue()).decode()
+    return buffer.getvalue()
 
 
 def within_budget(tasks: Sequence[Sequence[Item]], budget: float, notes: list[str]) -> dict[Picture, str]:

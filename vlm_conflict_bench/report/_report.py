@@ -11,7 +11,7 @@ from vlm_conflict_bench.probes.measures import Probed, probes_of
 from vlm_conflict_bench.progress import say
 from vlm_conflict_bench.report import _defaults
 from vlm_conflict_bench.report._examples import Conflict, first_conflict
-from vlm_conflict_bench.report._runs import Run
+from vlm_conflict_bench.report._runs import Run, published_beside
 from vlm_conflict_bench.report._sections import Files, Section, anchor_of
 from vlm_conflict_bench.report._settings import setting_text, setting_title
 from vlm_conflict_bench.report.trials import Browser, browser
@@ -108,7 +108,8 @@ def _card(run: Run, files: Files, spec: BenchmarkSpec, trials: Browser, with_pic
 
 def _task_part(run: Run, files: Files, task: str) -> TaskPart:
     spec, coverage, ours = spec_for(task), run.results.coverage.get(task), run.estimates(task)
-    section, others = _section(run, files, task), spec.published_on(task)
+    section = _section(run, files, task)
+    others, section.source = published_beside([run], task)
     section.add_plots(spec.plots(ours, others) if spec.plots else ())
     section.add_tables(
         spec.tables(ours, others)
@@ -125,9 +126,7 @@ def _section(run: Run, files: Files, task: str) -> Section:
     spec, about = spec_for(task), _about(run) | {"Task": task}
     if coverage := run.results.coverage.get(task):
         about["Items"] = f"{coverage.finished_items} of {run.manifest.datasets[task].rows}"
-    return Section(
-        files, spec.task_title(task), task, spec.glossary, about, run.warnings, spec.provenance(task)
-    )
+    return Section(files, spec.task_title(task), task, spec.glossary, about, run.warnings)
 
 
 def _probe_section(run: Run, files: Files, probed: Probed) -> Section:

@@ -7,11 +7,11 @@ from itertools import combinations
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
+from vlm_conflict_bench.api import spec_for
 from vlm_conflict_bench.display import EstimateLookup
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.progress import say
 from vlm_conflict_bench.report._settings import (
-    changes,
     differences,
     is_default,
     parse_size,
@@ -63,7 +63,9 @@ class Run:
     @property
     def changes(self) -> dict[str, str]:
         """Where the user has left the official protocol."""
-        return {setting_title(name): setting_text(value) for name, value in changes(self.manifest).items()}
+        return {
+            setting_title(name): setting_text(value) for name, value in self.manifest.design.changes.items()
+        }
 
     def estimates(self, task: str, warnings: Sequence[str] = ()) -> EstimateLookup:
         """Those of one task, under the run's label, each with these further warnings."""
@@ -136,7 +138,7 @@ def _tell_apart(runs: Sequence[Run]) -> None:
 
 def _own_settings(run: Run, others: Iterable[Run]) -> list[str]:
     """Its changes to the protocol, and the other choices in which it differs from runs of the same model."""
-    own = changes(run.manifest)
+    own = {f"design.{name}": value for name, value in run.manifest.design.changes.items()}
     for other in others:
         own |= {name: pair[0] for name, pair in differences(run.manifest, other.manifest).items()}
     return [
@@ -144,3 +146,11 @@ def _own_settings(run: Run, others: Iterable[Run]) -> list[str]:
         for name, value in own.items()
         if not is_default(name, value)
     ]
+
+
+def published_beside(runs: Iterable[Run], task: str) -> tuple[list[EstimateLookup], str]:
+    """A task's published models and their source, unless every one of these runs has changed the protocol."""
+    spec = spec_for(task)
+    if spec.published_on(task) and all(run.changes for run in runs):
+        return [], ""
+    return spec.published_on(task), spec.provenance(task)

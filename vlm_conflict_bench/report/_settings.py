@@ -6,6 +6,7 @@ from typing import Any
 
 from vlm_conflict_bench.api import Design
 from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.evaluators._recorded import ANSWER_START
 from vlm_conflict_bench.runs.manifest import Manifest
 
 _EXTENT = {"limit", "shard", "design.controls", "design.variants"}
@@ -14,6 +15,8 @@ _FOLLOWS = {
     "revision": "model",
     "engine_settings.chat_template": "model",
     "engine_settings.stop_token_ids": "model",
+    "the model that the server's replies name": "model",
+    f"engine_settings.{ANSWER_START}": "engine_settings.chat_template",
     "engine_settings.system_turn": "engine_settings.chat_template",
     "engine_settings.custom_chat_template": "engine_settings.chat_template",
     "engine_settings.thinking_tokens": "engine_settings.thinking",
@@ -30,15 +33,6 @@ def differences(one: Manifest, other: Manifest) -> dict[str, tuple[Any, Any]]:
     found = one.differing_settings(other)
     return {
         name: pair for name, pair in found.items() if name not in _EXTENT and _FOLLOWS.get(name) not in found
-    }
-
-
-def changes(manifest: Manifest) -> dict[str, Any]:
-    """The settings in which the user has changed what the trials show or ask."""
-    design = {f"design.{name}": value for name, value in manifest.design.model_dump(mode="json").items()}
-    others = _EXTENT | {"design.judged", "design.protocol"}
-    return {
-        name: value for name, value in design.items() if name not in others and not is_default(name, value)
     }
 
 

@@ -17,7 +17,7 @@ from vlm_conflict_bench.report._examples import Conflict, first_conflict
 from vlm_conflict_bench.report._items import planned_items
 from vlm_conflict_bench.report._matrix import Matrix
 from vlm_conflict_bench.report._pairs import Pair, by_data, difference_plots, difference_table, pairs_of
-from vlm_conflict_bench.report._runs import Run
+from vlm_conflict_bench.report._runs import Run, published_beside
 from vlm_conflict_bench.report._sections import Files, Section
 from vlm_conflict_bench.report._settings import (
     differences,
@@ -107,11 +107,9 @@ def _task_part(runs: Sequence[Run], pairs: Sequence[Pair], files: Files, task: s
     cautions = [_OTHER_DATA] if len(by_data(own, task)) > 1 else []
     if not cautions and len({run.results.coverage[task].finished_items for run in own}) > 1:
         cautions.append(_OTHER_ITEMS)
+    models, (published, source) = [run.estimates(task) for run in own], published_beside(own, task)
     warnings = [*cautions, *_warnings(own)]
-    section = Section(
-        files, spec.task_title(task), task, spec.glossary, {"Task": task}, warnings, spec.provenance(task)
-    )
-    models, published = [run.estimates(task) for run in own], spec.published_on(task)
+    section = Section(files, spec.task_title(task), task, spec.glossary, {"Task": task}, warnings, source)
     section.add_plots((spec.study_plots or partial(_defaults.study_plots, spec))(models, published))
     section.add_tables((spec.study_tables or partial(_defaults.study_tables, spec))(models, published))
     return TaskPart(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from vlm_conflict_bench.api import Paired, on_shared_cases
-from vlm_conflict_bench.benchmarks.reallocation.measures import ASYMMETRY, GENERATED, label_shares, of_variant
+from vlm_conflict_bench.benchmarks.reallocation.measures import ASYMMETRY, GENERATED, label_shares
 from vlm_conflict_bench.benchmarks.reallocation.trials import ReallocationBenchmark
 from vlm_conflict_bench.metrics.bootstrap import Floats, Statistic, resample
 from vlm_conflict_bench.metrics.reallocation import ARMS, as_choices, item_moves, margin_table
@@ -20,7 +20,7 @@ def compare(
     benchmark: ReallocationBenchmark[Any], first: Sequence[Record], second: Sequence[Record]
 ) -> Iterator[Paired]:
     """Each measure is on the conflicts for which both runs have a value."""
-    tables = [of_variant(benchmark.table(records), "main") for records in (first, second)]
+    tables = [benchmark.table([r for r in records if r.variant == "main"]) for records in (first, second)]
     yield _paired(ASYMMETRY, {}, np.median, [item_moves(table)["a"] for table in tables])
     for arm, level in (("clean", 0), ("image", 5), ("text", 5)):
         margins = [margin_table(table)["image" if arm == "clean" else arm, level] for table in tables]

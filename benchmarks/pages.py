@@ -1,0 +1,121 @@
+"""The time that a report and a study take to write and to open, on a simulated run of the papers' full size."""
+
+import os
+import random
+import resource
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import typer
+from playwright.sync_api import expect, sync_playwright
+
+import vlm_conflict_bench as vcb
+from vlm_conflict_bench.builders.catalog import Catalog
+from vlm_conflict_bench.requests import Generate
+from vlm_conflict_bench.runs._saved_results import basis, save_results
+from vlm_conflict_bench.runs.folder import RunFolder
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "analysis"))
+import simulated_models as models
+
+WORDS = [
+    "so",
+    "the",
+    "of",
+    "and",
+    "we",
+    "get",
+    "add",
+    "each",
+    "has",
+    "left",
+    "then",
+    "total",
+    "first",
+    "number",
+    "more",
+    "than",
+    "is",
+    "are",
+    "cost",
+    "times",
+    "half",
+]
+READ = ("arithmetic-degradation:gsm8k", "arithmetic-degradation:svamp", "arithmetic-degradation:generated")
+READ += ("chartqa-conflict:chart", "chartqa-conflict:table", "chartqa-conflict:generated")
+
+
+def simulate(path: Path) -> Path:
+    """All four benchmarks with their controls. Each reply to a conflict of image and text has 120 words."""
+    rng, catalog = random.Random(0), Catalog()
+
+    def wordy(row, request):
+        reply = models.Reader(start=1)(row, request)
+        working = " ".join(rng.choices(WORDS, k=120)) if isinstance(request, Generate) else ""
+        return models.said(f"{working}\n{reply.text}") if working else reply
+
+    tasks = dict.fromkeys(READ, wordy) | {models.FLAG: models.Knower()}
+    tasks |= dict.fromkeys((models.STROOP, "stroop-sequence:top_bottom"), models.Namer())
+    with_rows = {task: (catalog.rows(task), model) for task, model in tasks.items()}
+    return models.simulate(path, with_rows, controls=True, variants="all,no-hedging")
+
+
+def timed(what: str, work: Callable[[], object]) -> None:
+    """Print a row. The peak is the process's so far."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    work()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    seconds = f"{time.perf_counter() - wall:.1f} | {time.process_time() - cpu:.1f}"
+    print(f"| {what} | {seconds} | {peak:.2f} | {os.getloadavg()[0]:.1f} |", flush=True)
+
+
+def in_a_browser(path: Path) -> None:
+    """Open the report until it lists its trials, and search it."""
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+
+        def load() -> None:
+            page.goto(path.as_uri(), timeout=0)
+            expect(page.locator("#count")).to_contain_text(" of ", timeout=600_000)
+
+        timed(f"Opening its {path.stat().st_size / 1e6:.0f} MB", load)
+        timed("Searching it", lambda: page.fill("[name=search]", "half cost half"))
+
+
+def copies(run: Path, count: int) -> list[Path]:
+    """The run under other names, each with its results, as `vcb eval` leaves it."""
+    results, made = vcb.score(run), []
+    for number in range(count):
+        folder = RunFolder(
+            shutil.copytree(run, run.with_name(str(number)), ignore=lambda *_: ["report.html"])
+        )
+        folder.write_manifest(
+            folder.manifest().model_copy(
+                update={"model": f"model-{number}", "parameters": 10**9 * (number + 1)}
+            )
+        )
+        save_results(folder, results, basis(folder))
+        made.append(folder.path)
+    return made
+
+
+def main(runs: int = 30) -> None:
+    """`runs` is the size of the study. The datasets are downloaded unless VCB_SOURCES has them."""
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["VCB_CACHE"] = scratch
+        first, *_ = study = copies(simulate(Path(scratch, "run")), runs)
+        print(f"{len((first / 'records.jsonl').read_bytes().splitlines()):,} trials a run\n")
+        print("| | Seconds | CPU seconds | Peak GB | Load |\n" + "|---" * 5 + "|")
+        timed("The first report on the data", lambda: vcb.write_report(first))
+        timed("A later report", lambda: vcb.write_report(first))
+        in_a_browser(first / "report.html")
+        timed(f"A study of {runs} runs", lambda: vcb.write_report(study, scratch))
+        timed("The same study again", lambda: vcb.write_report(study, scratch))
+
+
+if __name__ == "__main__":
+    typer.run(main)
