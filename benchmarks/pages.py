@@ -49,7 +49,7 @@ READ = ("arithmetic-degradation:gsm8k", "arithmetic-degradation:svamp", "arithme
 READ += ("chartqa-conflict:chart", "chartqa-conflict:table", "chartqa-conflict:generated")
 
 
-def simulate(path: Path) -> Path:
+def simulate(path: Path, limit: int | None) -> Path:
     """All four benchmarks with their controls. Each reply to a conflict of image and text has 120 words."""
     rng, catalog = random.Random(0), Catalog()
 
@@ -61,7 +61,7 @@ def simulate(path: Path) -> Path:
     tasks = dict.fromkeys(READ, wordy) | {models.FLAG: models.Knower()}
     tasks |= dict.fromkeys((models.STROOP, "stroop-sequence:top_bottom"), models.Namer())
     with_rows = {task: (catalog.rows(task), model) for task, model in tasks.items()}
-    return models.simulate(path, with_rows, controls=True, variants="all,no-hedging")
+    return models.simulate(path, with_rows, limit=limit, controls=True, variants="all,no-hedging")
 
 
 def timed(what: str, work: Callable[[], object]) -> None:
@@ -103,11 +103,11 @@ def copies(run: Path, count: int) -> list[Path]:
     return made
 
 
-def main(runs: int = 30) -> None:
-    """`runs` is the size of the study. The datasets are downloaded unless VCB_SOURCES has them."""
+def main(runs: int = 30, limit: int | None = None) -> None:
+    """`runs` is the size of the study, and `limit` the items of each task. The datasets are downloaded."""
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["VCB_CACHE"] = scratch
-        first, *_ = study = copies(simulate(Path(scratch, "run")), runs)
+        first, *_ = study = copies(simulate(Path(scratch, "run"), limit), runs)
         print(f"{len((first / 'records.jsonl').read_bytes().splitlines()):,} trials a run\n")
         print("| | Seconds | CPU seconds | Peak GB | Load |\n" + "|---" * 5 + "|")
         timed("The first report on the data", lambda: vcb.write_report(first))

@@ -84,7 +84,7 @@ def test_the_matrix_has_a_row_for_each_label_with_its_values_and_verdicts(page, 
         f"{size} parameters" for size in ("2.21B", "2.21B", "72B")
     ]
     due = [f"{np.median(list(asymmetries(study / name).values())):.3f}" for name in "abc"]
-    assert rows.locator("td:nth-child(2) .estimate b:first-child").all_inner_texts() == [*due, "–"]
+    assert rows.locator("td:nth-child(2) .estimate").all_inner_texts() == [*due, "–"]
     assert "generated answers" in page.inner_text(
         ".matrix thead th:nth-child(3)"
     )  # which the API has instead
@@ -202,10 +202,8 @@ def test_a_users_own_setting_is_a_contrast_and_a_changed_run_is_compared_again(t
         (pair,) = pairs_of(runs, [CHART])
         assert (pair.setting, pair.values) == ("design.system", ("not set", "Trust the text."))
         due = np.median(list(asymmetries(told).values())) - np.median(list(asymmetries(plain).values()))
-        assert (pair.differences[0].value, "few_cases" in pair.differences[0].warning_kinds) == (
-            pytest.approx(due),
-            True,
-        )
+        assert pair.differences[0].value == pytest.approx(due)
+        assert "few_cases" in pair.differences[0].warning_kinds
         return due
 
     assert difference(1) != difference(3)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from vlm_conflict_bench.display.glossary import Glossary
 from vlm_conflict_bench.display.lookup import EstimateLookup
-from vlm_conflict_bench.display.plots import OURS, THEIRS, WIDTH, draw_dot, name_rows, new_panels, row_height
+from vlm_conflict_bench.display.plots import OURS, THEIRS, WIDTH, draw_dots, name_rows, new_panels, row_height
 from vlm_conflict_bench.results import Slice
 
 if TYPE_CHECKING:
@@ -50,16 +50,16 @@ def dot_figure(
     if not (panels := [panel for panel in panels if any(map(panel.shows, runs))]):
         return None
     models = [model for model in (*runs, *published) if any(panel.shows(model) for panel in panels)]
-    most = max(len(panel.series) for panel in panels)
+    own, most = sum(model in runs for model in models), max(len(panel.series) for panel in panels)
     height = 1.0 + 0.3 * (most > 1) + len(models) * max(row_height(models), 0.13 * most)
     figure, made = new_panels(len(panels), height, 6.5 if len(panels) == 1 else WIDTH, sharey=True)
     for axes, panel in zip(made, panels, strict=True):
         for number, dots in enumerate(panel.series):
             shift = 0.55 * (number - (len(panel.series) - 1) / 2) / len(panel.series)
-            for place, model in enumerate(models):
-                colour = dots.colour or (OURS if model in runs else THEIRS)
-                label = dots.label if place == 0 else None
-                draw_dot(axes, model(dots.metric, **dots.where), place + shift, colour, model in runs, label)
+            measures = [model(dots.metric, **dots.where) for model in models]
+            draw_dots(axes, measures[:own], shift, dots.colour or OURS, True, dots.label)
+            if measures[own:]:
+                draw_dots(axes, measures[own:], own + shift, dots.colour or THEIRS, False)
         if panel.span:
             axes.set_xlim(panel.span)
         else:
@@ -69,7 +69,9 @@ def dot_figure(
                 axes.set_xlim(-1, 1)
         axes.set(title=textwrap.fill(panel.title, _TITLE_LETTERS), xlabel=panel.unit)
         axes.locator_params("x", nbins=5)
-        name_rows(axes, models, sum(model in runs for model in models))
+        name_rows(axes, models, own)
+    if own < len(models):
+        figure.supxlabel("† published", x=0.01, ha="left", fontsize=8.5)
     if most > 1:
         figure.legend(*made[0].get_legend_handles_labels(), loc="outside upper right", ncols=most)
     return figure

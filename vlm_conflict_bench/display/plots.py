@@ -36,7 +36,7 @@ TEXT, PICTURE, OURS, THEIRS = "#0072B2", "#D55E00", "#1a1a1a", "#8a8a8a"
 COLOURS = {"text": TEXT, "vision": PICTURE, "image": PICTURE}
 WIDTH, CARD_WIDTH = 9, 3.8
 """In inches. A plot of `CARD_WIDTH` fits a phone."""
-_NAME_LENGTH = 32
+_NAME_LENGTH = 40
 _DOUBTS = {
     "floor": "at floor",
     "ceiling": "at ceiling",
@@ -132,19 +132,21 @@ def error_bars(measures: Sequence[Measure]) -> Any:
     return np.nan_to_num([values_of(measures) - low, high - values_of(measures)]).clip(min=0)
 
 
-def draw_dot(
-    axes: "Axes", measure: Measure, place: float, colour: str, ours: bool, label: str | None = None
+def draw_dots(
+    axes: "Axes", measures: Sequence[Measure], top: float, colour: str, ours: bool, label: str | None = None
 ) -> None:
-    """Draw a value with its interval across the row at `place`. The run's own (`ours`) is drawn larger."""
+    """Draw values with their intervals, a row each from `top` down. Those of runs (`ours`) are drawn larger."""
+    places = top + np.arange(len(measures))
     look: dict[str, Any] = {
         "color": colour,
         "markersize": 6 if ours else 4,
         "elinewidth": 1.2,
         "label": label,
     }
-    axes.errorbar(values_of([measure]), [place], xerr=error_bars([measure]), fmt="o", **look)
-    if ours and measure.value is not None:
-        mark_doubt(axes, measure, (measure.value, place), colour)
+    axes.errorbar(values_of(measures), places, xerr=error_bars(measures), fmt="o", **look)
+    for measure, place in zip(measures, places, strict=True):
+        if measure.value is not None and measure.n:  # a published value may lack its n
+            mark_doubt(axes, measure, (measure.value, place), colour)
 
 
 def mark_doubt(axes: "Axes", measure: Measure, at: tuple[float, float], colour: str) -> None:
@@ -156,9 +158,12 @@ def mark_doubt(axes: "Axes", measure: Measure, at: tuple[float, float], colour: 
 
 
 def name_rows(axes: "Axes", models: Sequence[EstimateLookup], runs: int = 1) -> None:
-    """Label a row for each model from the top down. The first `runs` are shaded if published models follow them."""
-    axes.set_yticks(range(len(models)), _row_names(models))
+    """Label a row for each model from the top down. Those after the first `runs` are marked † as published."""
+    names = [name if place < runs else f"{name} †" for place, name in enumerate(_row_names(models))]
+    axes.set_yticks(range(len(models)), names)
     axes.set_ylim(len(models) - 0.5, -0.5)
+    axes.grid(axis="y", color="#e8e8e8", linewidth=0.6)
+    axes.set_axisbelow(True)
     if runs < len(models):
         axes.axhspan(-0.5, runs - 0.5, color="#f3efe4", zorder=0)
 

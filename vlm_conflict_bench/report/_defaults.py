@@ -14,7 +14,7 @@ from vlm_conflict_bench.display import (
     dot_figure,
     estimate_cells,
 )
-from vlm_conflict_bench.display.plots import CARD_WIDTH, OURS, THEIRS, draw_dot
+from vlm_conflict_bench.display.plots import CARD_WIDTH, OURS, THEIRS, draw_dots
 from vlm_conflict_bench.display.tables import CI
 
 _NAME_LETTERS = 16
@@ -33,8 +33,7 @@ def summary_plot(spec: BenchmarkSpec, ours: EstimateLookup) -> Plot | None:
     figure = Figure(figsize=(CARD_WIDTH, 0.6 * len(rows) + 0.5 * sum(rows)), layout="constrained")
     panels = figure.subplots(len(rows), squeeze=False, height_ratios=rows)[:, 0]
     for axes, (unit, keys) in zip(panels, by_unit.items(), strict=True):
-        for place, key in enumerate(keys):
-            draw_dot(axes, ours(key.metric, **key.where), place, OURS, ours=True)
+        draw_dots(axes, [ours(key.metric, **key.where) for key in keys], 0, OURS, ours=True)
         names = [textwrap.fill(spec.glossary.title(key.metric, key.where), _NAME_LETTERS) for key in keys]
         axes.set_yticks(range(len(keys)), names)
         axes.set(xlabel=unit, ylim=(len(keys) - 0.5, -0.5))

@@ -101,6 +101,9 @@ def _card(run: Run, files: Files, spec: BenchmarkSpec, trials: Browser, with_pic
     leads.sort(key=lambda lead: -lead.measure.n)
     task = leads[0].finding.task if leads else tasks[0]
     section, ours = _section(run, files, task), run.estimates(task)
+    for lead in leads[:1]:  # the plot's PDF must not say more than the finding does
+        verdict = f"{formatting.verdict_text(lead.finding)}: {lead.finding.sentence}"
+        section.warnings = [verdict, *lead.measure.warnings, *section.warnings]
     plot = spec.summary_plot(ours) if spec.summary_plot else _defaults.summary_plot(spec, ours)
     section.add_plots([plot] if plot else [])
     return Card(spec, section, first_conflict(trials.items[task], with_pictures), leads)

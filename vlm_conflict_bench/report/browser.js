@@ -49,7 +49,7 @@ function scoreTable(scores) {
   if (!scores.length) return "";
   const row = (tag, ...cells) => element("tr", "", ...cells.map((cell, place) => element(tag, place > 1 ? "number" : "", cell)));
   const rows = scores.map(({ name, text, logprob, tokens, forms }) =>
-    row("td", name, forms > 1 ? `${text} (${forms} forms)` : text, logprob, forms > 1 ? "–" : String(tokens)),
+    row("td", name, forms > 1 ? `“${text}” and ${forms - 1} more forms, summed` : text, logprob, forms > 1 ? "–" : String(tokens)),
   );
   return element("table", "scores", element("thead", "", row("th", "Scored", "Answer", "Log probability", "Tokens")), ...rows);
 }
