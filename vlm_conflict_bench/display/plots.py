@@ -159,7 +159,10 @@ def mark_doubt(axes: "Axes", measure: Measure, at: tuple[float, float], colour: 
 
 def name_rows(axes: "Axes", models: Sequence[EstimateLookup], runs: int = 1) -> None:
     """Label a row for each model from the top down. Those after the first `runs` are marked † as published."""
-    names = [name if place < runs else f"{name} †" for place, name in enumerate(_row_names(models))]
+    names = [
+        name if place < runs else f"{name}\N{NO-BREAK SPACE}†"
+        for place, name in enumerate(_row_names(models))
+    ]
     axes.set_yticks(range(len(models)), names)
     axes.set_ylim(len(models) - 0.5, -0.5)
     axes.grid(axis="y", color="#e8e8e8", linewidth=0.6)
