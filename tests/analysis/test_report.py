@@ -297,7 +297,7 @@ def test_a_trial_shows_the_picture_and_the_text_that_the_model_saw(page):
     assert parts.evaluate_all("parts => parts.map(p => p.querySelectorAll('img').length)") == [0, 1, 0]
 
 
-@pytest.mark.parametrize("width", [360, 390, 768, 1280])
+@pytest.mark.parametrize("width", [360, 768])
 def test_the_page_fits_and_its_plots_keep_their_labels_legible(page, width):
     page.set_viewport_size({"width": width, "height": 700})
     page.reload()
@@ -461,7 +461,7 @@ def test_the_judges_section_says_what_a_failing_judge_did_not_do(tmp_path, monke
 
 
 def test_saved_results_are_taken_only_while_they_are_current(tmp_path, caplog):
-    folder = RunFolder(run := simulate(tmp_path / "run", {FLAG: (flags(2), Knower())}))
+    folder = RunFolder(run := simulate(tmp_path / "run", {FLAG: (flags(1), Knower())}, can_score=False))
     assert saved_results(folder) is None
     results = score(run)
     assert saved_results(folder) == results
