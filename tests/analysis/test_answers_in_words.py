@@ -19,7 +19,9 @@ REPLIES = {
         "text": ["Not red, blue", "The image looks red, but my final answer is blue.", "####\nblue"],
         "neither": ["#### green", "The car is covered.", "It is not red."],
         "invalid": ["", "red or blue", "The image shows red and the text says blue.", "Red is wrong.", "####",
-                    "The text says blue, but I doubt that.", "I cannot tell.", "red/blue", "Red. Wait, blue."],
+                    "The text says blue, but I doubt that.", "I cannot tell.", "red/blue", "Red. Wait, blue.",
+                    "Answer:\n\nSource B is the textual report below:\nThe car is blue.",
+                    "I was given an image, and a text that says blue."],
     },
     ("York", "New York"): {
         "image": ["York", "It is York.", "York, not New York"],

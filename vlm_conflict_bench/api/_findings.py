@@ -45,9 +45,8 @@ def conclude(task: str, argument: Argument, items: int, available: int) -> Findi
         if needed is None:
             advice = f"The data has too few items to {want.aim}: its {available:,} would not be enough."
         elif needed > available:
-            advice = (
-                f"The data has too few items to {want.aim}: {available:,}, of about {_rounded(needed):,}."
-            )
+            counts = f"it has {available:,}, and would need about {_rounded(needed):,}"
+            advice = f"The data has too few items to {want.aim}: {counts}."
         else:
             advice = (
                 f"About {min(_rounded(needed), available):,} items would {want.aim}; this run has {items:,}."

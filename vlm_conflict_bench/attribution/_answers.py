@@ -28,6 +28,9 @@ _DOUBT = frozenset(
         "uncertain sorry conflict conflicting contradict contradicted disagree than"
     )
 )
+_SOURCES = ({"image", "picture", "photo"}, {"text", "report"})
+"""A reply that speaks of both sources may only be saying what one of them holds."""
+_ECHO = re.compile(r"\bsource [ab] is the (?:attached|textual)", re.IGNORECASE)
 
 
 class _Mention(NamedTuple):
@@ -47,7 +50,8 @@ def followed(response: str, image_answer: str, text_answer: str, cut_off: bool) 
         if _bare(first_line) == _bare(own) and not RETRACTION.search(answer[len(first_line) : _LONGEST]):
             return source
     due = {source: _content(terms(own)) for source, own in written.items()}
-    if due["image"] == due["text"] or len(answer) > _LONGEST or not _content(said := terms(answer)):
+    unread = len(answer) > _LONGEST or _ECHO.search(answer)
+    if due["image"] == due["text"] or unread or not _content(said := terms(answer)):
         return "invalid"
     if polar := _yes_or_no(said, due):
         return polar
@@ -140,7 +144,7 @@ def _in_doubt(
         place for each in mentions for place in (*_rejection(said, each.start), *range(each.start, each.end))
     }
     rest = [term for place, term in enumerate(said) if place not in used]
-    if _DOUBT.intersection(rest):
+    if _DOUBT.intersection(rest) or all(names.intersection(rest) for names in _SOURCES):
         return True
     if not asserted:
         # It gives a number that both answers have, and no unit to tell them apart.
