@@ -26,8 +26,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).resolve().parent.parent
-if sources := os.environ.get("VCB_SOURCES"):
-    os.environ["VCB_SOURCES"] = str(Path(sources).resolve())
+SOURCES = str(Path(os.environ.get("VCB_SOURCES") or ROOT.parent / "shared" / "sources").resolve())
 
 
 # These load a model, start processes or simulate many runs. `pytest -m quick` takes the others.
@@ -65,6 +64,14 @@ def pytest_itemcollected(item):
         item.add_marker("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Only a test that asks for `shared` finds the upstream files, so none can pass here and fail for outsiders."""
+    os.environ.pop("VCB_SOURCES", None)
+    if "shared" in item.fixturenames:
+        os.environ["VCB_SOURCES"] = SOURCES
+
+
 @pytest.fixture(scope="session")
 def need():
     """Skips for outsiders who lack something, and fails under `.ci/run`, which must have it."""
@@ -84,7 +91,6 @@ def shared(need):
         (folder / "reference").is_dir(),
         "needs the reference data in ../shared, which is not in the repository",
     )
-    os.environ.setdefault("VCB_SOURCES", str(folder / "sources"))
     return folder
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -255,7 +256,7 @@ def test_samples_and_tables_cannot_be_registered(flags, tmp_path, monkeypatch):
 )
 def test_the_register_matches_what_the_code_builds(request, task, items):
     if task in PINNED:
-        request.getfixturevalue("shared")
+        os.environ["VCB_SOURCES"] = str(request.getfixturevalue("shared") / "sources")
     entry, rows = register.current()[task], Catalog(from_sources=True).rows(task)
     assert entry.fingerprint == fingerprint(rows), f"The data changed. If that is meant: vcb register {task}"
     assert (entry.rows, entry.items) == (len(rows), items)

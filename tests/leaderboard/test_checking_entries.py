@@ -1,6 +1,7 @@
 """Every way to spoil an entry fails with its cause."""
 
 import lzma
+import os
 import shutil
 import subprocess
 import sys
@@ -256,7 +257,7 @@ def test_what_is_the_standard_protocol(made, change, reason):
 @pytest.mark.parametrize("task", [task for task, data in register.current().items() if not data.lock])
 def test_the_register_pins_the_answers_that_the_code_builds(request, task):
     if task in PINNED:
-        request.getfixturevalue("shared")
+        os.environ["VCB_SOURCES"] = str(request.getfixturevalue("shared") / "sources")
     rows = sample(task, Catalog(from_sources=True).rows(task), None)
     assert key_digest(answer_key(task, rows)) == register.current()[task].answers_digest
 

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 from pathlib import Path
 
 import datasets
@@ -177,7 +178,7 @@ def test_an_entry_passes_the_check_and_makes_a_site(stored):
 @pytest.mark.parametrize("downloaded", [False, True])
 def test_the_datasets_keep_their_fingerprints(unpacked, downloaded, request):
     if downloaded:
-        request.getfixturevalue("shared")
+        os.environ["VCB_SOURCES"] = str(request.getfixturevalue("shared") / "sources")
     then = {
         task: mark
         for task, mark in read(unpacked / "fingerprints.json").items()
