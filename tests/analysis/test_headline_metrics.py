@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from vlm_conflict_bench import VcbError, metrics
+from vlm_conflict_bench.metrics import bootstrap
 
 
 @pytest.fixture(scope="module")
@@ -104,3 +106,15 @@ class TestEveryMetric:
 def test_a_rate_refuses_two_modalities():
     with pytest.raises(VcbError, match="one modality"):
         metrics.parametric_rate(PAIR)
+
+
+@pytest.mark.parametrize("units", [2, 37, 501, 3001])
+def test_the_intervals_are_scipys(units, monkeypatch):
+    monkeypatch.setattr(bootstrap, "RESAMPLES", 500)
+    values = np.random.default_rng(units).normal(size=units)
+    for statistic in (np.mean, np.median):
+        due = stats.bootstrap(
+            (values,), statistic, n_resamples=500, method="percentile", rng=np.random.default_rng(0)
+        ).confidence_interval
+        found = bootstrap.resample(statistic, values, unit="conflicts")
+        assert (found.low, found.high) == pytest.approx(tuple(due), abs=1e-12)

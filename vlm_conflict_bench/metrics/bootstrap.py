@@ -1,7 +1,8 @@
 """Percentile bootstrap intervals and tests, seeded so that results are a function of the records."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ Statistic = Callable[..., Any]
 """Takes columns and an `axis`."""
 
 _BATCH = 1_000_000
+_CACHED_BATCH = 50_000
+"""So many resampled values fit the processor's cache."""
+_MOST_KEPT = 3000
 
 
 def resample(statistic: Statistic, *columns: ArrayLike, unit: str, n: int | None = None) -> Measure:
@@ -46,18 +50,28 @@ def resample_jointly(
         values = statistics(*data, axis=-1)
         draws = np.empty((count, 0))
         if units > 1:
-            draws = stats.bootstrap(
-                data,
-                lambda *resamples, axis: np.stack(statistics(*resamples, axis=axis)),
-                n_resamples=RESAMPLES,
-                batch=max(1, _BATCH // units),
-                vectorized=True,
-                paired=True,
-                method="percentile",
-                rng=np.random.default_rng(0),
-            ).bootstrap_distribution
+            resampled = ([column.take(chosen) for column in data] for chosen in _resamples(units))
+            draws = np.concatenate([np.stack(statistics(*each, axis=-1)) for each in resampled], axis=-1)
     n = units if n is None else n
     return [_measure(float(v), drawn, units, unit, n) for v, drawn in zip(values, draws, strict=True)]
+
+
+def _resamples(units: int) -> Iterator[NDArray[np.intp]]:
+    """Batches of resamples, a row of indices each. They are those of `scipy.stats.bootstrap` with the seed 0."""
+    drawn = _kept(units, RESAMPLES) if units <= _MOST_KEPT else _drawn(units, RESAMPLES)
+    return (batch.astype(np.intp) for batch in drawn)
+
+
+def _drawn(units: int, count: int) -> Iterator[NDArray[Any]]:
+    rng, rows = np.random.default_rng(0), max(1, _CACHED_BATCH // units)
+    for start in range(0, count, rows):
+        yield rng.integers(units, size=(min(rows, count - start), units))
+
+
+@lru_cache(maxsize=4)
+def _kept(units: int, count: int) -> list[NDArray[Any]]:
+    """Most of a task's estimates have the same units, and drawing takes longer than a mean does."""
+    return [batch.astype(np.uint16) for batch in _drawn(units, count)]
 
 
 def _measure(value: float, draws: Floats, units: int, unit: str, n: int) -> Measure:
