@@ -184,9 +184,7 @@ def test_many_runs_are_set_against_the_first_and_a_setting_against_its_default(t
     found = {
         (p.first.folder.path.name, p.second.folder.path.name, p.setting) for p in pairs_of(runs, [CHART])
     }
-    contrasts = {
-        (*pair, "processor.size") for pair in (("one", "small"), ("one", "large"), ("small", "large"))
-    }
+    contrasts = {("one", name, "processor.size") for name in ("small", "large")}
     assert found == contrasts | {("small", name, None) for name in ("namesake", "other", "again")}
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
 
 from vlm_conflict_bench.api import is_plugin, spec_for
 from vlm_conflict_bench.digests import digest
@@ -54,7 +54,13 @@ class Pair:
         others = differences(self.first.manifest, self.second.manifest).keys() - {"model", self.setting}
         words = f"The runs also differ in {', '.join(sorted(map(setting_title, others)))}."
         own = [Remark("other_settings", words)] if others else []
-        return list(dict.fromkeys([*own, *self.first.warnings, *self.second.warnings]))
+        shared = [text for text in self.first.warnings if text in self.second.warnings]
+        runs = (self.first, self.second)
+        return [
+            *own,
+            *shared,
+            *(f"{r.label}: {text}" for r in runs for text in r.warnings if text not in shared),
+        ]
 
 
 def pairs_of(runs: Sequence[Run], tasks: Sequence[str]) -> list[Pair]:
@@ -62,13 +68,10 @@ def pairs_of(runs: Sequence[Run], tasks: Sequence[str]) -> list[Pair]:
     pairs: dict[tuple[Run, Run], Pair] = {}
     for task in tasks:
         for group in by_data(runs, task):
-            contrasts = {(first, second): setting for first, second, setting in _contrasts(group)}
             plain = (
-                combinations(group, 2)
-                if len(group) <= _ALL_PAIRS_UP_TO
-                else ((group[0], r) for r in group[1:])
+                combinations(group, 2) if len(group) <= _ALL_PAIRS_UP_TO else product(group[:1], group[1:])
             )
-            for both in (*contrasts, *(each for each in plain if {each, each[::-1]}.isdisjoint(contrasts))):
+            for both in (*_contrasts(group), *(each for each in plain if not _only_difference(*each))):
                 pairs.setdefault(both, Pair(*both, _only_difference(*both))).tasks.append(task)
     with Bars("pairs of runs") as bars:
         advance = bars.add("comparing", len(pairs))
@@ -107,7 +110,7 @@ def _only_difference(one: Run, other: Run) -> str | None:
     return names[0] if len(names) == 1 and names != ["model"] else None
 
 
-def _contrasts(runs: Sequence[Run]) -> Iterator[tuple[Run, Run, str]]:
+def _contrasts(runs: Sequence[Run]) -> Iterator[tuple[Run, Run]]:
     """Among runs that differ only in one setting, the baseline is the one that leaves it alone, or else the first."""
     for run in runs:
         partners = defaultdict(list)
@@ -119,7 +122,7 @@ def _contrasts(runs: Sequence[Run]) -> Iterator[tuple[Run, Run, str]]:
             values[run] = differences(run.manifest, others[0].manifest)[setting][0]
             baseline = min(values, key=lambda each: (not is_default(setting, values[each]), runs.index(each)))
             if baseline is not run:
-                yield baseline, run, setting
+                yield baseline, run
 
 
 def difference_plots(task: str, pairs: Sequence[Pair]) -> Iterator[Plot]:
