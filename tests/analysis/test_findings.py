@@ -268,6 +268,15 @@ def test_chain_of_thought_is_pooled_over_domains(tmp_path):
     assert "Context against memory: pooled" in vcb.write_report(tmp_path / "run", pictures_mb=0).read_text()
 
 
+def test_an_entity_that_two_configs_have_does_not_narrow_their_pool(tmp_path):
+    again = [row.model_copy(update={"item_id": f"{row.item_id}, again"}) for row in FLAGS[:5]]
+    tasks = {FLAG: (FLAGS[:5], Knower()), "context-memory:artwork": (again, Knower())}
+    results = vcb.score(simulate(tmp_path / "run", tasks, variants="cot"))
+    assert "Only 5 entities" in " ".join(
+        results.get("context-memory", GAP, variant="chain-of-thought").warnings
+    )
+
+
 def test_the_terminal_leads_with_findings_and_fits_80_columns(tmp_path):
     task = "arithmetic-degradation:generated"
     results = vcb.score(simulate(tmp_path / "run", {task: (problems(24), Reader(start=2))}, controls=True))

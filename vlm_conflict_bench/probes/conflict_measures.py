@@ -8,7 +8,7 @@ import pandas as pd
 from vlm_conflict_bench.api import Named
 from vlm_conflict_bench.attribution import FactLabel
 from vlm_conflict_bench.benchmarks.context_memory.labels import rules_label
-from vlm_conflict_bench.benchmarks.context_memory.pairs import margin
+from vlm_conflict_bench.benchmarks.context_memory.pairs import entity_name, margin
 from vlm_conflict_bench.metrics.context_memory import MODALITIES
 from vlm_conflict_bench.probes._modality_gaps import CLEAN_COLUMN, MARGIN, PAIR, RATE, UNIT, gaps
 from vlm_conflict_bench.probes.means import PERCENT, POINTS, mean
@@ -22,14 +22,17 @@ def measures(records: Sequence[Record], by_relation: bool = True) -> Iterator[Na
     A reply without a complete answer counts as `neither`: an intervention that breaks the model must show.
 
     Args:
-        records: Of one sweep, on one task or several. Entities of different tasks are distinct.
+        records: Of one sweep, on one task or several. An entity that several have counts once.
         by_relation: Give each relation's curves too, after those over all relations.
     """
+    records = list(records)
+    pools = len({r.task for r in records}) > 1
     trials = pd.DataFrame(
         {
-            "entity": f"{r.task}/{r.item_id}",
+            "entity": entity_name(r) if pools else f"{r.task}/{r.item_id}",
             "layer": CLEAN_COLUMN[1],
             **r.condition,
+            "pair_id": f"{r.task}/{r.item_id}/{r.condition['pair_id']}",
             "margin": margin(r),
             "label": None if r.response is None else rules_label(r) or "neither",
         }

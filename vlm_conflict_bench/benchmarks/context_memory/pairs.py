@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from vlm_conflict_bench.api import total_logprob
+from vlm_conflict_bench.attribution.lexicon import words
 from vlm_conflict_bench.benchmarks.context_memory.conditions import FactCondition
 from vlm_conflict_bench.benchmarks.context_memory.given_away import gives_away, kept
 from vlm_conflict_bench.benchmarks.context_memory.labels import label, of_stage, recognised
@@ -90,7 +91,7 @@ def pair_mean(values: "pd.Series[float]") -> Measure:
 
 def cases(records: Sequence[Record]) -> pd.DataFrame:
     """Each pair as `Listing.cases` gives it: its gap, and 100 or 0 for whether each reply follows the context."""
-    trials = conflict_table(records)
+    trials = by_entity_name(conflict_table(records), records)
     trials = trials[(trials["variant"] == "main") & ~trials["given_away"].astype(bool)].dropna(subset="label")
     follows = trials.assign(value=100.0 * (trials["label"] == "contextual"))
     table = follows.pivot(index=[*PAIR, "relation"], columns="modality", values="value")
@@ -99,6 +100,22 @@ def cases(records: Sequence[Record]) -> pd.DataFrame:
     )
     names = {"entity_id": "unit", "relation": "part", "pair_id": "case", "gap": "modality_gap"}
     return table.reset_index().rename(columns=names | ENTITY_IS)
+
+
+def entity_name(record: Record) -> str:
+    """What an entity is known by across configs, which give it different ids. Intervals must count it once."""
+    name = next(iter(record.expected["names"]), "")
+    return " ".join(words(name)) or f"{record.task}/{record.item_id}"
+
+
+def by_entity_name(trials: pd.DataFrame, records: Sequence[Record]) -> pd.DataFrame:
+    """A task's `conflict_table` as it is pooled with others: with names for entities, and pairs that stay distinct."""
+    names = {str(record.item_id): entity_name(record) for record in records}
+    task = records[0].task if records else ""
+    pairs = [
+        f"{task}/{entity}/{pair}" for entity, pair in zip(trials["entity_id"], trials["pair_id"], strict=True)
+    ]
+    return trials.assign(entity_id=trials["entity_id"].map(names), pair_id=pairs)
 
 
 def known_relations(records: Sequence[Record]) -> dict[ItemId, set[str]]:

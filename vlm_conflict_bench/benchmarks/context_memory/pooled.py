@@ -6,7 +6,7 @@ import pandas as pd
 
 from vlm_conflict_bench.api import Named
 from vlm_conflict_bench.benchmarks.context_memory.measures import variant_measures
-from vlm_conflict_bench.benchmarks.context_memory.pairs import conflict_table
+from vlm_conflict_bench.benchmarks.context_memory.pairs import by_entity_name, conflict_table
 from vlm_conflict_bench.records import Record
 
 _FIGURE_6 = {"context-memory:celebrity": "occupation", "context-memory:building": "country"}
@@ -33,10 +33,8 @@ def pooled_domains(records: Mapping[str, Sequence[Record]], variants: Sequence[s
     """Table 3, which gives chain of thought over all domains together; and multiple choice likewise."""
     pooled = [variant for variant in variants if variant in ("chain-of-thought", "multiple-choice")]
     if pooled and len(records) > 1:
-        tables = {task: conflict_table(own) for task, own in records.items()}
         trials = pd.concat(
-            [each.assign(entity_id=task + each["entity_id"].astype(str)) for task, each in tables.items()],
-            ignore_index=True,
+            [by_entity_name(conflict_table(own), own) for own in records.values()], ignore_index=True
         )
         for variant in pooled:
             yield from variant_measures(trials, variant)
