@@ -81,13 +81,13 @@ def vision_config(**more):
     } | more
 
 
-def _qwen(config_class, processor_class, video_class, vision, patch=14, **rope):
+def _qwen(config_class, processor_class, video_class, vision, patch=14, text=None, **rope):
     names = ["<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
     tokens = tokenizer(*names)
     keys = ["vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id"]
     rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3]} | rope
     config = config_class(
-        text_config=text_config(rope_parameters=rope),
+        text_config=text_config(rope_parameters=rope, **text or {}),
         vision_config={"depth": 2, "num_heads": 2, "patch_size": patch} | vision,
         **dict(zip(keys, tokens.convert_tokens_to_ids(names), strict=True)),
     )
@@ -109,17 +109,76 @@ def qwen2_5_vl():
     return _qwen(tf.Qwen2_5_VLConfig, tf.Qwen2_5_VLProcessor, tf.Qwen2VLVideoProcessor, vision)
 
 
-def qwen3_vl():
-    vision = {
+EXPERTS = {"moe_intermediate_size": 32, "num_experts": 4, "num_experts_per_tok": 2}
+LINEAR_ATTENTION = {
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+
+
+def _qwen3(config_class, text=None, **vision):
+    vision |= {
         "hidden_size": 32,
         "intermediate_size": 48,
         "out_hidden_size": 64,
         "num_position_embeddings": 16,
     }
-    vision |= {"deepstack_visual_indexes": [0, 1]}
-    return _qwen(
-        tf.Qwen3VLConfig, tf.Qwen3VLProcessor, tf.Qwen3VLVideoProcessor, vision, 16, mrope_interleaved=True
+    rope = {"mrope_interleaved": True, "partial_rotary_factor": 1.0}
+    return _qwen(config_class, tf.Qwen3VLProcessor, tf.Qwen3VLVideoProcessor, vision, 16, text, **rope)
+
+
+def qwen3_vl():
+    return _qwen3(tf.Qwen3VLConfig, deepstack_visual_indexes=[0, 1])
+
+
+def qwen3_vl_moe():
+    return _qwen3(tf.Qwen3VLMoeConfig, EXPERTS, deepstack_visual_indexes=[0, 1])
+
+
+def qwen3_5():
+    return _qwen3(tf.Qwen3_5Config, LINEAR_ATTENTION)
+
+
+def qwen3_5_moe():
+    return _qwen3(tf.Qwen3_5MoeConfig, LINEAR_ATTENTION | EXPERTS | {"shared_expert_intermediate_size": 32})
+
+
+def _glm(config_class, prefix="Glm4v", **text):
+    names = ["<|begin_of_image|>", "<|end_of_image|>", "<|image|>"]
+    names += ["<|begin_of_video|>", "<|end_of_video|>", "<|video|>"]
+    tokens = tokenizer(*names)
+    keys = [f"{kind}{part}_token_id" for kind in ("image", "video") for part in ("_start", "_end", "")]
+    rope = {
+        "rope_type": "default",
+        "rope_theta": 100.0,
+        "mrope_section": [2, 1, 1],
+        "partial_rotary_factor": 0.5,
+    }
+    vision = {"depth": 2, "num_heads": 2, "hidden_size": 32, "intermediate_size": 48, "out_hidden_size": 64}
+    config = config_class(
+        text_config=text_config(rope_parameters=rope, **text),
+        vision_config=vision,
+        **dict(zip(keys, tokens.convert_tokens_to_ids(names), strict=True)),
     )
+    processor, images, video = (getattr(tf, f"{prefix}{kind}Processor") for kind in ("", "Image", "Video"))
+    images = images(size={"shortest_edge": 56 * 56, "longest_edge": 2 * 128 * 128})
+    chat = template("<|begin_of_image|><|image|><|end_of_image|>")
+    return config, processor(images, tokens, video(), chat_template=chat)
+
+
+def glm4v():
+    return _glm(tf.Glm4vConfig)
+
+
+def glm4v_moe():
+    return _glm(tf.Glm4vMoeConfig, moe_intermediate_size=32, n_routed_experts=4, num_experts_per_tok=2)
+
+
+def glm46v():
+    return _glm(tf.Glm46VConfig, "Glm46V")
 
 
 def gemma3():
@@ -140,23 +199,136 @@ def gemma3():
     return config, tf.Gemma3Processor(images, tokens, chat_template=chat, image_seq_length=16)
 
 
-def gemma4(cap=3.0):
-    """Its logits are soft-capped, here low enough to matter."""
+def _gemma4(config_class, prefix, vision, chat, **text):
     named = {"boi_token": "<|image>", "eoi_token": "<image|>", "image_token": "<|image|>"}
     named |= {"boa_token": "<|audio>", "eoa_token": "<audio|>", "audio_token": "<|audio|>"}
     tokens = tokenizer("<|video|>", "<|turn>", "<turn|>", "<|think|>", "<|channel>", "<channel|>", **named)
-    text = text_config(layer_types=["sliding_attention", "sliding_attention", "full_attention"])
-    text |= {"sliding_window": 100, "global_head_dim": 16, "hidden_size_per_layer_input": 0}
-    config = tf.Gemma4Config(
-        text_config=text | {"final_logit_softcapping": cap, "use_bidirectional_attention": "vision"},
-        vision_config=vision_config(num_key_value_heads=2, head_dim=16, patch_size=4, pooling_kernel_size=2),
+    usual = text_config(layer_types=["sliding_attention", "sliding_attention", "full_attention"])
+    usual |= {"sliding_window": 100, "global_head_dim": 16, "hidden_size_per_layer_input": 0}
+    usual |= {"final_logit_softcapping": 3.0, "use_bidirectional_attention": "vision"}
+    config = config_class(
+        text_config=usual | text,
+        vision_config=vision | {"patch_size": 4, "pooling_kernel_size": 2},
         boi_token_id=tokens.boi_token_id,
         eoi_token_id=tokens.eoi_token_id,
         image_token_id=tokens.image_token_id,
     )
-    images = tf.Gemma4ImageProcessor(patch_size=4, max_soft_tokens=70, pooling_kernel_size=2)
-    audio, video = tf.Gemma4AudioFeatureExtractor(), tf.Gemma4VideoProcessor()
-    return config, tf.Gemma4Processor(audio, images, tokens, video, real_template("gemma4_v10"))
+    processor, images, video = (getattr(tf, f"{prefix}{kind}Processor") for kind in ("", "Image", "Video"))
+    images = images(patch_size=4, max_soft_tokens=70, pooling_kernel_size=2)
+    audio = getattr(tf, f"{prefix}AudioFeatureExtractor")()
+    return config, processor(audio, images, tokens, video(), chat or template("<|image|>", "{{ bos_token }}"))
+
+
+def gemma4(cap=3.0, chat="gemma4_v10", **text):
+    """Its logits are soft-capped, here low enough to matter."""
+    vision = vision_config(num_key_value_heads=2, head_dim=16)
+    chat = chat and real_template(chat)
+    return _gemma4(tf.Gemma4Config, "Gemma4", vision, chat, final_logit_softcapping=cap, **text)
+
+
+def gemma4_small():
+    """As E2B and E4B: a token has an embedding for each layer, and the last layer uses the keys of the one before."""
+    text = {"hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": 512, "num_kv_shared_layers": 1}
+    text |= {"layer_types": ["sliding_attention", "full_attention", "full_attention"], "global_head_dim": 32}
+    return gemma4(30.0, None, use_bidirectional_attention=None, sliding_window=12, **text)
+
+
+def gemma4_moe():
+    """As 26B-A4B: experts run beside the MLP, and the global layers' keys are their values."""
+    experts = {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 32}
+    return gemma4(30.0, None, attention_k_eq_v=True, num_global_key_value_heads=1, **experts)
+
+
+def gemma4_unified():
+    """As 12B, which has no image encoder."""
+    vision = {"mm_embed_dim": 32, "output_proj_dims": 32}
+    return _gemma4(tf.Gemma4UnifiedConfig, "Gemma4Unified", vision, None, final_logit_softcapping=30.0)
+
+
+def lfm2_vl():
+    tiles = [f"<|img_row_{row}_col_{column}|>" for row in range(1, 4) for column in range(1, 4)]
+    tokens = tokenizer("<image>", "<|image_start|>", "<|image_end|>", "<|img_thumbnail|>", *tiles)
+    config = tf.Lfm2VlConfig(
+        text_config=text_config(model_type="lfm2", layer_types=["conv", "full_attention", "conv"]),
+        vision_config=vision_config(model_type="siglip2_vision_model", patch_size=8, num_patches=16),
+        image_token_id=tokens.convert_tokens_to_ids("<image>"),
+        projector_hidden_size=32,
+    )
+    sizes = {"min_image_tokens": 4, "max_image_tokens": 16, "tile_size": 64, "max_tiles": 3}
+    images = tf.Lfm2VlImageProcessor(encoder_patch_size=8, **sizes)
+    return config, tf.Lfm2VlProcessor(images, tokens, template("<image>"))
+
+
+def llama4():
+    """Its attention looks within chunks, and its queries are scaled by their place in the sequence."""
+    marks = ["image", "image_start", "image_end", "patch", "tile_x_separator", "tile_y_separator"]
+    tokens = tokenizer(*(f"<|{mark}|>" for mark in marks))
+    text = {"intermediate_size_mlp": 96, "num_local_experts": 2, "no_rope_layer_interval": 2}
+    vision = {"image_size": 32, "patch_size": 8, "intermediate_size": 128, "vision_output_dim": 32}
+    config = tf.Llama4Config(
+        text_config=text_config(attention_chunk_size=48, floor_scale=80, **text),
+        vision_config=vision_config(projector_input_dim=32, projector_output_dim=32, **vision),
+        image_token_index=tokens.convert_tokens_to_ids("<|patch|>"),
+    )
+    images = tf.Llama4ImageProcessor(size={"height": 32, "width": 32}, max_patches=2)
+    return config, tf.Llama4Processor(images, tokens, 8, chat_template=template("<|image|>"))
+
+
+def molmo2():
+    """All its pictures' tokens, with their markers, attend to one another."""
+    marks = [
+        "im_patch",
+        "im_col",
+        "im_start",
+        "low_res_im_start",
+        "frame_start",
+        "im_end",
+        "frame_end",
+        "im_low",
+    ]
+    tokens = tokenizer("<|image|>", "<|video|>", *(f"<{mark}>" for mark in marks))
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 16}
+    config = tf.Molmo2Config(
+        text_config=text_config(additional_vocab_size=8),
+        vision_config=vision_config(image_size=[32, 32], patch_size=8, **heads),
+        adapter_config=heads
+        | {"vision_feature_layer": [1], "hidden_size": 32, "intermediate_size": 48, "text_hidden_size": 64},
+        image_patch_id=tokens.convert_tokens_to_ids("<im_patch>"),
+    )
+    sizes = {"size": {"height": 32, "width": 32}, "patch_size": 8, "max_crops": 2, "overlap_margins": [1, 1]}
+    images, video = tf.Molmo2ImageProcessor(**sizes), tf.Molmo2VideoProcessor()
+    return config, tf.Molmo2Processor(images, video, tokens, template("<|image|>", "{{ bos_token }}"))
+
+
+def muse_glimmer():
+    marks = ["patch", "image_start", "image_end", "video"]
+    tokens = tokenizer(*(f"<|{mark}|>" for mark in marks))
+    config = tf.MuseGlimmerConfig(
+        text_config=text_config(sliding_window=12, output_multiplier=0.5),
+        vision_config=vision_config(pos_emb_height=4, pos_emb_width=4),
+        image_token_id=tokens.convert_tokens_to_ids("<|patch|>"),
+        video_token_id=tokens.convert_tokens_to_ids("<|video|>"),
+        out_hidden_size=128,
+        projector_hidden_size=32,
+    )
+    images, video = tf.MuseGlimmerImageProcessor(max_image_tokens=16), tf.MuseGlimmerVideoProcessor()
+    return config, tf.MuseGlimmerProcessor(images, video, tokens, template("<|patch|>"))
+
+
+def minicpmv4_6():
+    """Qwen3.5's language model, with positions on one axis."""
+    parts = [f"{kind}_{end}" for kind in ("image", "slice", "image_id") for end in ("start", "end")]
+    tokens = tokenizer(**{f"{name}_token": f"<{name}>" for name in ("image", "video", *parts)})
+    config = tf.MiniCPMV4_6Config(
+        text_config=qwen3_5()[0].text_config.to_dict(),
+        vision_config=vision_config(image_size=56, patch_size=14, insert_layer_id=0),
+        insert_layer_id=0,
+        image_token_id=tokens.image_token_id,
+    )
+    images = tf.MiniCPMV4_6ImageProcessor(scale_resolution=112, max_slice_nums=2)
+    return config, tf.MiniCPMV4_6Processor(
+        images, tf.MiniCPMV4_6VideoProcessor(), tokens, template("<image>")
+    )
 
 
 def mistral3(**text):
@@ -276,7 +448,10 @@ FAMILIES = {
         qwen2_vl,
         qwen2_5_vl,
         qwen3_vl,
+        qwen3_5,
         gemma3,
+        gemma4_small,
+        glm4v,
         mistral3,
         internvl,
         llava_next,
@@ -284,7 +459,20 @@ FAMILIES = {
         llava,
     )
 }
-MORE_FAMILIES = {make.__name__: make for make in (ministral3, idefics3, smolvlm)}
+MORE_FAMILIES = {
+    make.__name__: make
+    for make in (
+        ministral3,
+        idefics3,
+        smolvlm,
+        qwen3_vl_moe,
+        qwen3_5_moe,
+        gemma4_moe,
+        gemma4_unified,
+        glm4v_moe,
+        glm46v,
+    )
+}
 """For the probes' tests."""
 
 
@@ -294,9 +482,10 @@ def save(folder, config, processor, seed=0):
     model = tf.AutoModelForImageTextToText.from_config(config, dtype=torch.float32)
     for name, weights in model.named_parameters():
         if weights.ndim > 1 and not name.startswith("model.language_model"):
-            torch.nn.init.normal_(
-                weights, std=0.15
-            )  # some projectors start at zero, which would hide the picture
+            # Some projectors start at zero, which would hide the picture.
+            torch.nn.init.normal_(weights, std=0.15)
+        if name.endswith("A_log"):  # as drawn, linear attention forgets within a token or two
+            torch.nn.init.constant_(weights, -4.0)
     model.generation_config.update(do_sample=True, temperature=2.0, repetition_penalty=1.5)
     model.save_pretrained(folder)
     processor.save_pretrained(folder)

@@ -20,6 +20,7 @@ _UNDERSTOOD = {
     "attention_mask",
     "visual_pos_masks",
     "deepstack_visual_embeds",
+    "per_layer_inputs",
 }
 
 
@@ -41,6 +42,7 @@ class Embedded:
         is_picture: [tokens]. The tokens that hold a picture's features.
         masks: [tokens, tokens] by layer type, where attention is not simply causal, as within Gemma's pictures.
         injected: What is added at the picture's tokens after each early layer (Qwen3-VL): [picture tokens, width].
+        per_layer: A token's own embedding for each layer (the small Gemmas): [tokens, layers, width].
     """
 
     embeddings: torch.Tensor
@@ -48,6 +50,7 @@ class Embedded:
     is_picture: torch.Tensor
     masks: Mapping[str, torch.Tensor]
     injected: list[torch.Tensor]
+    per_layer: torch.Tensor | None = None
 
 
 class Embedder:
@@ -71,14 +74,15 @@ class Embedder:
                 raise UnsupportedError(f"its language model takes {name}")
         positions = given.get("position_ids")
         positions = torch.arange(len(stem.ids))[None] if positions is None else positions.cpu()
+        per_layer = given.get("per_layer_inputs")
         return Embedded(
             embeddings=given["inputs_embeds"][0],
-            positions=positions.reshape(-1, len(stem.ids))[
-                -3:
-            ],  # a fourth axis, in front, only counts tokens
+            # A fourth axis, in front, only counts tokens.
+            positions=positions.reshape(-1, len(stem.ids))[-3:],
             is_picture=is_picture,
             masks=_masks(given.get("attention_mask"), is_picture),
             injected=list(given.get("deepstack_visual_embeds") or []),
+            per_layer=None if per_layer is None else per_layer[0],
         )
 
     def _arguments(self, stem: Stem) -> dict[str, Any]:

@@ -1,10 +1,11 @@
-"""Loads a model, chooses between the fast and the plain path, and feeds it batches."""
+"""Loads a model, chooses the fastest path that agrees with the plain one, and feeds it batches."""
 
 import gc
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from vlm_conflict_bench.evaluators.batching import ahead, by_picture
 from vlm_conflict_bench.evaluators.engine import EngineOptions, Workload
 from vlm_conflict_bench.evaluators.local import LocalEngine
 from vlm_conflict_bench.evaluators.tokens import Branch, scored
+from vlm_conflict_bench.evaluators.transformers_engine._copying import CopyingPath
 from vlm_conflict_bench.evaluators.transformers_engine._loading import load_model, loader_for
 from vlm_conflict_bench.evaluators.transformers_engine.fast import FastPath
 from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job, Outcome, Preparer
@@ -62,7 +64,7 @@ class TransformersEngine(LocalEngine):
         self._tree_tokens = 1024 if on_cpu else 8192
         self._short_of_memory = False
         self.model: Any = None
-        self._path: FastPath | PlainPath | None = None
+        self._path: FastPath | CopyingPath | PlainPath | None = None
 
     def start(self, workload: Workload) -> None:
         if self._path is not None:
@@ -71,24 +73,14 @@ class TransformersEngine(LocalEngine):
         self._path = plain = PlainPath(self.model, self.tokeniser.stop_ids)
         if not self._arguments.fast:
             return
-        try:
-            fast = FastPath(self.model, self.tokeniser.stop_ids, self.pictures_at_hand, self._tree_tokens)
-            gap = self._compare(fast, plain)
-            fault = (
-                f"it is {gap:.3g} nats a token off"
-                if gap > self_check.TOLERANCE[str(self.info.dtype)]
-                else None
-            )
-        except (
-            Exception
-        ) as error:  # an unknown architecture can fail in any way, and the plain path will still do
-            fault = first_line(error)
-        if fault:
-            self.notes.append(
-                f"The fast path does not fit this model ({fault}), so the slower plain path is used."
-            )
-        else:
-            self._path = fast
+        model, stops, pictures = self.model, self.tokeniser.stop_ids, self.pictures_at_hand
+        if not (fault := self._adopt(partial(FastPath, model, stops, pictures, self._tree_tokens), plain)):
+            return
+        copying_fails = self._adopt(partial(CopyingPath, model, stops, pictures), plain)
+        instead = (
+            "the slower plain path is used" if copying_fails else "prompts are shared by copying its cache"
+        )
+        self.notes.append(f"The fast path does not fit this model ({fault}), so {instead}.")
 
     def run(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Reply]]:
         for batch in ahead(self._batches(requests)):
@@ -105,18 +97,38 @@ class TransformersEngine(LocalEngine):
         loader = loader_for(self.checkpoint, self.options.text_only)
         return partial(load_model, loader, self.checkpoint, str(self.info.dtype), self._device)
 
-    def _compare(self, fast: FastPath, plain: PlainPath) -> float:
+    def _adopt(self, make: Callable[[], FastPath | CopyingPath], plain: PlainPath) -> str | None:
+        """Take this path if it agrees with the plain one. Otherwise, say why not."""
+        try:
+            path = make()
+            gap = self._compare(path, plain)
+        except Exception as error:  # an unknown architecture can fail in any way
+            return first_line(error) or type(error).__name__
+        if gap > self_check.TOLERANCE[str(self.info.dtype)]:
+            return f"it is {gap:.3g} nats a token off"
+        self._path = path
+        return None
+
+    def _compare(self, fast: FastPath | CopyingPath, plain: PlainPath) -> float:
         """How far the fast path's scores, and those of the tokens it generates, are from the plain path's."""
         scoring = self_check.requests(self.options.text_only)
         replies = [replace(self.prepare(Generate(r.prompt, 4)), thinking_tokens=0) for r in scoring[-2:]]
         jobs = [*map(self.prepare, scoring), *replies]
+        # A plain pass cannot read a reply from where it writes a picture's placeholder, as a random model may.
+        placeholders = {
+            getattr(self.model.config, f"{kind}_token_id", None) for kind in ("image", "video", "audio")
+        }
         ours, theirs = [], []
         for number, (job, outcome) in enumerate(zip(jobs, fast.run(jobs), strict=True)):
-            generated = {GENERATED: Branch(0, tuple(outcome.tokens), len(outcome.tokens))}
-            name, branch = list((job.tokenised.branches or generated).items())[-1]
-            ours.append(outcome.logprobs[name])
+            tokens = tuple(takewhile(lambda token: token not in placeholders, outcome.tokens))
+            name, branch = list(
+                (job.tokenised.branches or {GENERATED: Branch(0, tokens, len(tokens))}).items()
+            )[-1]
+            if not branch.scored:
+                continue
+            ours.append(outcome.logprobs[name][: branch.scored])
             # Encoding is slow, so only the second picture is encoded afresh: enough to show a mix-up.
-            with fast.embedder.features.under(() if number == 1 else job.stem.pictures):
+            with fast.features.under(() if number == 1 else job.stem.pictures):
                 theirs.append(plain.logprobs(job.stem, branch))
         return self_check.difference(ours, theirs)
 
@@ -168,9 +180,9 @@ class TransformersEngine(LocalEngine):
         return None
 
     def _halve(self, batch: Sequence[Job]) -> None:
-        assert isinstance(self._path, FastPath)
         self.batch_size, self._short_of_memory = len(batch) // 2, True
-        self._path.tree_tokens = max(self._path.tree_tokens // 2, len(batch[0].stem.ids))
+        if isinstance(self._path, FastPath):
+            self._path.tree_tokens = max(self._path.tree_tokens // 2, len(batch[0].stem.ids))
         self.notes.append(f"Memory ran out, so the batch was halved to {self.batch_size} requests.")
 
     def _reply(self, job: Job, outcome: Outcome) -> Reply:

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from vlm_conflict_bench.evaluators.transformers_engine._head import head_of
+from vlm_conflict_bench.evaluators.transformers_engine._recurrence import Mixers, ReplyStates, TreeRecurrence
 from vlm_conflict_bench.evaluators.transformers_engine.attention import Replies, TreeAttention, run_decoder
-from vlm_conflict_bench.evaluators.transformers_engine.embedding import Embedder, UnsupportedError
+from vlm_conflict_bench.evaluators.transformers_engine.embedding import Embedder
 from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job, Outcome
 from vlm_conflict_bench.evaluators.transformers_engine.kernels import inference
 from vlm_conflict_bench.evaluators.transformers_engine.speculative_decoding import Growing, guess
@@ -25,13 +26,11 @@ class FastPath:
     """Runs a batch of jobs. A forward pass takes about `tree_tokens` tokens."""
 
     def __init__(self, model: Any, stop_ids: Sequence[int], pictures: int, tree_tokens: int) -> None:
-        self._decoder = model.get_decoder()
-        self._embed_tokens, self._device = model.get_input_embeddings(), model.device
+        self._model, self._decoder = model, model.get_decoder()
         self._stop_ids, self.tree_tokens = set(stop_ids), tree_tokens
         self.embedder = Embedder(model, pictures)
-        layer_types = set(getattr(self._decoder.config, "layer_types", None) or ())
-        if others := layer_types - {"full_attention", "sliding_attention"}:
-            raise UnsupportedError(f"it has {min(others)} layers")
+        self.features = self.embedder.features
+        self._mixers = Mixers(self._decoder)
         self._head = head_of(model, declared_only=True)
 
     @inference()
@@ -40,30 +39,40 @@ class FastPath:
         outcomes = [Outcome() for _ in jobs]
         rows = {number: row for row, number in enumerate(n for n, job in enumerate(jobs) if job.max_tokens)}
         replies = Replies([len(jobs[number].stem.ids) for number in rows]) if rows else None
-        last_states, last_positions = [], []
+        states, last_hidden, last_positions = ReplyStates(), [], []
         for tree, paths in self._trees(jobs):
             inputs = tree.inputs()
             continued = {rows[number]: path for number, (path, _) in paths.items() if number in rows}
-            hidden = run_decoder(self._decoder, TreeAttention(tree.blocks, replies, continued), **inputs)[0]
-            self._score(hidden, paths, jobs, outcomes)
             ends = [path[-1] for path in continued.values()]
-            last_states.append(hidden[ends])
+            attention, recurrence = (
+                TreeAttention(tree.blocks, replies, continued),
+                TreeRecurrence(tree.parents, ends),
+            )
+            with self._mixers.run_by(recurrence):
+                hidden = run_decoder(self._decoder, attention, **inputs)[0]
+            self._score(hidden, paths, jobs, outcomes)
+            for layer, state in recurrence.states.items():
+                states.add(layer, state, range(len(ends)))
+            last_hidden.append(hidden[ends])
             last_positions.append(inputs["position_ids"].reshape(-1, len(tree))[:, ends])
         if replies is not None:
             waiting = [
                 Growing(outcomes[n], jobs[n].max_tokens, self._stop_ids, jobs[n].is_over) for n in rows
             ]
-            self._generate(replies, torch.cat(last_states), join_positions(last_positions), waiting)
+            with self._mixers.run_by(states):
+                self._generate(
+                    replies, states, torch.cat(last_hidden), join_positions(last_positions), waiting
+                )
         return outcomes
 
     def _trees(self, jobs: Sequence[Job]) -> Iterator[tuple[Tree, Paths]]:
         embed = lru_cache(maxsize=1)(self.embedder)
-        tree, paths = Tree(self._embed_tokens), Paths()
+        tree, paths = Tree.of(self._model), Paths()
         for number, job in enumerate(jobs):
             shares_picture = job.stem.pictures and job.stem.pictures == jobs[number - 1].stem.pictures
             if len(tree) >= self.tree_tokens * (2 if shares_picture else 1):
                 yield tree, paths
-                tree, paths = Tree(self._embed_tokens), Paths()
+                tree, paths = Tree.of(self._model), Paths()
             paths[number] = tree.add(job, embed(job.stem))
         yield tree, paths
 
@@ -93,7 +102,12 @@ class FastPath:
             outcomes[number].logprobs[name] = [found[step] for step in each]
 
     def _generate(
-        self, replies: Replies, hidden: torch.Tensor, positions: torch.Tensor, rows: list[Growing]
+        self,
+        replies: Replies,
+        states: ReplyStates,
+        hidden: torch.Tensor,
+        positions: torch.Tensor,
+        rows: list[Growing],
     ) -> None:
         hidden, guesses = hidden[:, None], [list[int]() for _ in rows]
         for step in count():
@@ -109,11 +123,13 @@ class FastPath:
             # Dropping finished rows copies all the others, so it waits until enough have finished.
             if len(live) <= 0.8 * len(rows):
                 replies.keep(live)
+                states.keep(live)
                 rows, positions = [rows[number] for number in live], positions[:, live]
-            guesses = guess(rows)
+            # A recurrent state cannot forget a wrong guess.
+            guesses = [[] for _ in rows] if self._mixers.numbers else guess(rows)
             fed = [[row.outcome.tokens[-1], *more] for row, more in zip(rows, guesses, strict=True)]
-            embeddings = self._embed_tokens(torch.tensor(fed, device=self._device))
+            input_ids = torch.tensor(fed, device=self._model.device)
             position_ids = (
                 positions[:, :, None] + torch.arange(len(fed[0]), device=positions.device)
             ).squeeze(0)
-            hidden = run_decoder(self._decoder, replies, inputs_embeds=embeddings, position_ids=position_ids)
+            hidden = run_decoder(self._decoder, replies, input_ids=input_ids, position_ids=position_ids)

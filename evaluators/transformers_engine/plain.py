@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from vlm_conflict_bench.evaluators.tokens import Branch
+from vlm_conflict_bench.evaluators.tokens import Branch, Ids
 from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job, Outcome, Stem
 from vlm_conflict_bench.evaluators.transformers_engine.kernels import inference
 
@@ -15,6 +15,18 @@ from vlm_conflict_bench.evaluators.transformers_engine.kernels import inference
 def on_device(model: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
     """A processor's output, where the model is and in its type."""
     return dict(transformers.BatchFeature(dict(inputs)).to(model.device, dtype=model.dtype))
+
+
+def inputs_for(stem: Stem, ids: Ids, kept: int) -> dict[str, Any]:
+    """A prompt's inputs, for a sequence that begins with its first `kept` tokens and goes on in text."""
+    columns = torch.arange(len(ids)).clamp(max=kept - 1)
+    inputs = {
+        name: value[:, columns]
+        if name.endswith(("attention_mask", "type_ids")) and "pixel" not in name
+        else value
+        for name, value in stem.inputs.items()
+    }
+    return inputs | {"input_ids": torch.tensor([ids])}
 
 
 class _AnswerOver(transformers.StoppingCriteria):
@@ -56,18 +68,9 @@ class PlainPath:
     @inference()
     def logprobs(self, stem: Stem, branch: Branch) -> list[float]:
         """The log probability of each of the branch's scored tokens."""
-        ids = torch.tensor([branch.after(stem.ids)])
-        # Masks and token types go on as they end, in text.
-        columns = torch.arange(ids.shape[1]).clamp(max=len(stem.ids) - branch.drop - 1)
-        inputs = {
-            name: value[:, columns]
-            if name.endswith(("attention_mask", "type_ids")) and "pixel" not in name
-            else value
-            for name, value in stem.inputs.items()
-        }
+        inputs = inputs_for(stem, branch.after(stem.ids), len(stem.ids) - branch.drop)
+        ids = inputs["input_ids"]
         options = {"logits_to_keep": branch.scored + 1} if self._keeps_logits else {}
-        output = self._model(
-            **on_device(self._model, inputs | {"input_ids": ids}), use_cache=False, **options
-        )
+        output = self._model(**on_device(self._model, inputs), use_cache=False, **options)
         logprobs = output.logits[0, -branch.scored - 1 : -1].float().log_softmax(-1).cpu()
         return list(logprobs.gather(1, ids[0, -branch.scored :, None])[:, 0].tolist())

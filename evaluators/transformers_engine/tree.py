@@ -45,16 +45,29 @@ class Block:
 
 
 class Tree:
-    """Nodes are numbered as they are added, which is their order in the one packed sequence that is run."""
+    """Nodes are numbered as they are added, which is their order in the one packed sequence that is run.
 
-    def __init__(self, embed_tokens: Any) -> None:
-        self._embed_tokens = embed_tokens
+    `embed_tokens` and `embed_per_layer` give a candidate's tokens what `Embedded` holds for a prompt's.
+    """
+
+    def __init__(self, embed_tokens: Any, embed_per_layer: Any = None) -> None:
+        self._embed_tokens, self._embed_per_layer = embed_tokens, embed_per_layer
         self._nodes: dict[tuple[int, int, Hashable], int] = {}
         self._pieces: list[Embedded] = []
         self.blocks: list[Block] = []
 
     def __len__(self) -> int:
         return len(self._nodes)
+
+    @classmethod
+    def of(cls, model: Any) -> "Tree":
+        """An empty tree for this model."""
+        return cls(model.get_input_embeddings(), getattr(model.get_decoder(), "get_per_layer_inputs", None))
+
+    @property
+    def parents(self) -> list[int]:
+        """For each node, the one before it in its sequence, or -1."""
+        return [parent for parent, _, _ in self._nodes]
 
     def add(self, job: Job, prompt: Embedded) -> tuple[list[int], dict[str, list[int]]]:
         """Add a job. Returns its prompt's nodes, and for each candidate the nodes that predict its tokens."""
@@ -109,6 +122,8 @@ class Tree:
         )
         # A prompt ends in text, whose positions go up by one on every axis.
         beyond = depths[rows[len(path) - start :]] - (len(path) - 1)
+        if (per_layer := prompt.per_layer) is not None:
+            per_layer = torch.cat([per_layer[start:], self._embed_per_layer(tokens).to(per_layer.device)])
         self._pieces.append(
             Embedded(
                 embeddings=torch.cat(
@@ -118,6 +133,7 @@ class Tree:
                 is_picture=torch.cat([prompt.is_picture[start:], torch.zeros(len(added), dtype=torch.bool)]),
                 masks={},
                 injected=[layer[int(prompt.is_picture[:start].sum()) :] for layer in prompt.injected],
+                per_layer=per_layer,
             )
         )
 
@@ -126,6 +142,8 @@ class Tree:
         embeddings = torch.cat([piece.embeddings for piece in self._pieces])[None]
         positions = join_positions([piece.positions for piece in self._pieces]).to(embeddings.device)
         inputs: dict[str, Any] = {"inputs_embeds": embeddings, "position_ids": positions[:, None].squeeze(0)}
+        if per_layer := [piece.per_layer for piece in self._pieces if piece.per_layer is not None]:
+            inputs["per_layer_inputs"] = torch.cat(per_layer)[None]
         if injected := [piece.injected for piece in self._pieces if piece.injected]:
             inputs["deepstack_visual_embeds"] = [torch.cat(layer) for layer in zip(*injected, strict=True)]
             inputs["visual_pos_masks"] = torch.cat([p.is_picture for p in self._pieces])[None].to(

@@ -1,14 +1,17 @@
 """The fast path against plain forward passes, on each family in which prefix reuse can break silently."""
 
 import random
+import re
 
 import pytest
 import torch
+import transformers
 from reference_model import Reference, noise
 from tiny_models import FAMILIES, llava, save
 
 from vlm_conflict_bench.evaluators.engine import EngineOptions
 from vlm_conflict_bench.evaluators.transformers_engine import TransformersEngine, fast
+from vlm_conflict_bench.evaluators.transformers_engine._copying import CopyingPath
 from vlm_conflict_bench.evaluators.transformers_engine.fast import FastPath
 from vlm_conflict_bench.evaluators.transformers_engine.plain import PlainPath
 from vlm_conflict_bench.requests import Generate, Prompt, Score
@@ -36,7 +39,7 @@ def requests():
         request
         for number, prompt in enumerate(PROMPTS)
         for request in (
-            Generate(prompt, 3 + 5 * number),
+            Generate(prompt, 2 + 2 * number),
             Score(prompt, "#### ", NUMBERS),
             Score(prompt, "", COLOURS),
         )
@@ -76,10 +79,14 @@ def assert_same(replies, answers):
             assert (candidate.logprob, candidate.tokens) == pytest.approx(answers[request][name], abs=1e-3)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+PACKED = [*FAMILIES, "qwen3_5_moe", "gemma4_moe", "gemma4_unified", "lfm2_vl", "minicpmv4_6", "muse_glimmer"]
+COPIED = ["llama4", *["molmo2"] * hasattr(transformers, "Molmo2Config")]
+
+
+@pytest.mark.parametrize("family", PACKED + COPIED)
 def test_matches_plain_forward_passes_in_any_batch_and_order(family, tiny):
     engine, asked = started(tiny(family)), requests()
-    assert engine.notes == []
+    assert ["copying its cache" in note for note in engine.notes] == [True] * (family in COPIED)
     answers = plain_answers(tiny(family), engine, asked)
     moved = [
         abs(a[0] - answers[asked[i + 3]][name][0])
@@ -93,7 +100,53 @@ def test_matches_plain_forward_passes_in_any_batch_and_order(family, tiny):
         random.Random(seed).shuffle(asked)
 
 
-@pytest.mark.parametrize("family", ["qwen2_5_vl", "gemma3", "ministral3"])
+@pytest.mark.parametrize("family", ["qwen2_5_vl", "qwen3_5", "gemma3", "gemma4_small"])
+def test_copying_the_cache_matches_too(family, tiny):
+    engine, asked = started(tiny(family)), requests()
+    engine._path = CopyingPath(engine.model, engine.tokeniser.stop_ids, 8)
+    assert_same(list(engine.run(asked)), plain_answers(tiny(family), engine, asked))
+
+
+@pytest.mark.parametrize("family", ["qwen3_5", "lfm2_vl", "llama4"])
+@pytest.mark.parametrize("seed", range(3))
+def test_any_tree_of_prompts_and_candidates_matches_the_plain_path(family, seed, tiny):
+    """Prompts and candidates are each other's prefixes, fork anywhere, and are spread over several trees."""
+    engine, rng = started(tiny(family)), random.Random(seed)
+
+    def words(most):
+        return " ".join(rng.choices(["red", "blue"], k=rng.randint(1, most)))
+
+    prompts = [Prompt((*rng.choice([(), (A,), (words(3), B)]), words(6))) for _ in range(6)]
+    asked = [Score(p, rng.choice(["", "red "]), {str(n): words(4) for n in range(4)}) for p in prompts]
+    jobs = [*map(engine.prepare, asked + [Generate(p, rng.randint(1, 5)) for p in prompts * 2])]
+    rng.shuffle(jobs)
+    engine._path.tree_tokens = 60
+    for ours, due in zip(
+        engine._path.run(jobs), PlainPath(engine.model, engine.tokeniser.stop_ids).run(jobs), strict=True
+    ):
+        assert ours.tokens == due.tokens
+        for name, logprobs in due.logprobs.items():
+            assert ours.logprobs[name] == pytest.approx(logprobs, abs=1e-3)
+
+
+@pytest.mark.parametrize("family", ["qwen3_5", "gemma4_small", "lfm2_vl", *COPIED])
+def test_many_candidates_and_replies_take_one_encoding_and_few_passes(family, tiny):
+    engine, encoded, tokens = started(tiny(family)), [], []
+    for name, module in engine.model.named_modules():
+        if re.fullmatch(r"(model\.)?(visual|vision_tower|vision_model)", name):
+            module.register_forward_hook(lambda *_: encoded.append(1))
+        if re.fullmatch(r".*language_model.*layers\.0", name):
+            module.register_forward_pre_hook(lambda _, args: tokens.append(args[0].shape[:2].numel()))
+    pairs = {f"{a}, {b}": f"{a}, {b}" for a in ("red", "blue", "18") for b in ("red", "blue", "18")}
+    prompts = [Prompt((CONTEXT * 4, A, question)) for question in "XYZ"]
+    asked = [request for p in prompts for request in (Score(p, "", pairs), Generate(p, 12))]
+    list(engine.run(asked))
+    assert len(encoded) == 1
+    assert sum(tokens) < 2 * len(engine.prepare(asked[0]).stem.ids)
+    assert len(tokens) < 2 * 12 or family == "llama4"  # which takes replies this long one at a time
+
+
+@pytest.mark.parametrize("family", ["qwen2_5_vl", "gemma3", "gemma4_small", "ministral3"])
 def test_guesses_right_or_wrong_never_change_a_reply(family, tiny, monkeypatch):
     engine, rng = started(tiny(family)), random.Random(0)
     jobs = [engine.prepare(Generate(prompt, 40 + 7 * number)) for number, prompt in enumerate(PROMPTS[2:8])]
@@ -166,29 +219,36 @@ def test_cudnn_neither_rounds_nor_attends_and_the_callers_settings_come_back(tin
     assert seen == {("ieee", False)}
 
 
-@pytest.mark.parametrize(
-    ("model_type", "text", "cause"),
-    [
-        ("gemma2", {"attn_logit_softcapping": 5.0}, "softcap"),
-        ("lfm2", {"layer_types": ["conv", "full_attention", "conv"]}, "conv layers"),
-    ],
-)
-def test_an_architecture_that_does_not_fit_takes_the_plain_path(tmp_path, model_type, text, cause):
-    config, processor = llava(model_type, **text)
-    save(tmp_path, config, processor)
-    if model_type == "gemma2":
-        saved = tmp_path / "config.json"
-        saved.write_text(saved.read_text().replace("{", '{"attn_implementation": "eager",', 1))
+def test_soft_capped_attention_is_left_to_the_models_own_code(tmp_path):
+    save(tmp_path, *llava("gemma2", attn_logit_softcapping=5.0))
+    saved = tmp_path / "config.json"
+    saved.write_text(saved.read_text().replace("{", '{"attn_implementation": "eager",', 1))
     engine, asked = started(tmp_path), requests()[:9]
-    assert cause in engine.notes[0]
-    assert "plain path" in engine.notes[0]
+    assert "softcap" in engine.notes[0]
+    assert "copying its cache" in engine.notes[0]
     assert_same(list(engine.run(asked)), plain_answers(tmp_path, engine, asked))
+
+
+def test_a_model_that_no_shared_prefix_fits_takes_the_plain_path(tiny, monkeypatch):
+    """Each of this model's tokens depends on those after it."""
+    norm = transformers.models.llama.modeling_llama.LlamaRMSNorm
+    forward = norm.forward
+    monkeypatch.setattr(norm, "forward", lambda self, x: forward(self, x + x.mean(1, keepdim=True)))
+    engine, asked = started(tiny()), requests()[1:3]
+    assert "plain path" in engine.notes[0]
+    assert_same(list(engine.run(asked)), plain_answers(tiny(), engine, asked))
+
+
+def test_a_model_that_writes_its_picture_token_keeps_the_fast_path(tiny):
+    engine = started(tiny(), fast=False)
+    model = engine.model
+    model.lm_head.bias = torch.nn.Parameter(100.0 * (torch.arange(512) == model.config.image_token_id))
+    plain = PlainPath(model, [])
+    assert engine._adopt(lambda: FastPath(model, [], 8, 1024), plain) is None
 
 
 def test_a_silent_mismatch_is_caught_at_the_start(tiny, monkeypatch):
     """This model scales its logits outside its output layer, as some do."""
-    import transformers
-
     forward = transformers.LlavaForConditionalGeneration.forward
 
     def scaled(self, input_ids=None, attention_mask=None, pixel_values=None, logits_to_keep=0, **kwargs):
