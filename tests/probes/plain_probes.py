@@ -6,6 +6,34 @@ import torch
 from reference_model import Reference
 
 
+class WithExperts:
+    """Gemma 4's MLP and experts as one module. A hook sees their sum, and its change is added to the experts' part."""
+
+    def __init__(self, layer):
+        self.layer = layer
+
+    @contextmanager
+    def register_forward_hook(self, hook):
+        seen = {}
+
+        def changed(_module, _args, experts):
+            output = hook(self, seen["args"], seen["dense"] + experts)
+            return None if output is None else output - seen["dense"]
+
+        with (
+            self.layer.mlp.register_forward_pre_hook(lambda _, args: seen.update(args=args)),
+            self.layer.post_feedforward_layernorm_1.register_forward_hook(
+                lambda _m, _a, x: seen.update(dense=x)
+            ),
+            self.layer.post_feedforward_layernorm_2.register_forward_hook(changed),
+        ):
+            yield
+
+
+def mlp_of(layer):
+    return WithExperts(layer) if getattr(layer, "enable_moe_block", False) else layer.mlp
+
+
 class Plain(Reference):
     """Takes prompts that are written out as text. `hooks` is a list of functions that each register one."""
 
@@ -13,6 +41,7 @@ class Plain(Reference):
         super().__init__(name, model, **processor_args)
         self.model.set_attn_implementation(attention)
         self.layers = self.model.get_decoder().layers
+        self.attending = [n for n, layer in enumerate(self.layers) if hasattr(layer, "self_attn")]
 
     @contextmanager
     def under(self, hooks):
@@ -55,11 +84,11 @@ class Plain(Reference):
         return lambda: module.register_forward_hook(hook)
 
     def ablated(self, entity, layers):
-        return [self.overwrite(self.layers[n].mlp, entity, 0.0) for n in layers]
+        return [self.overwrite(mlp_of(self.layers[n]), entity, 0.0) for n in layers]
 
     def restored(self, entity, clean):
         return [
-            self.overwrite(layer.mlp, entity, each[entity])
+            self.overwrite(mlp_of(layer), entity, each[entity])
             for layer, each in zip(self.layers, clean, strict=True)
         ]
 
@@ -90,7 +119,7 @@ class Plain(Reference):
             return (output - chosen @ own["W_dec"]).to(output)
 
         return [
-            lambda n=n: self.layers[n].mlp.register_forward_hook(
+            lambda n=n: mlp_of(self.layers[n]).register_forward_hook(
                 lambda _, args, output: hook(n, args, output)
             )
             for n in features

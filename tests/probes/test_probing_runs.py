@@ -165,6 +165,24 @@ def test_other_refusals(run, scripted_run, tmp_path, monkeypatch):
         probes.back_patch(run)
 
 
+def test_a_recurrent_model_takes_every_probe_but_the_attention_mask(scripted_run, tiny):
+    run = scripted_run(tiny("qwen3_5"))
+    with pytest.raises(VcbError, match="no meaning in layer 0 of this model, which is recurrent"):
+        probes.attention_mask(run)
+    assert not (run / "probes").exists()
+    changes = [e.value for e in probes.mlp_ablation(run, 1, limit=1).estimates if e.metric == "margin_change"]
+    assert max(map(abs, changes)) > 1e-3
+
+
+def test_a_null_that_shared_keys_force_is_said_to_be_one(scripted_run, tiny):
+    results = probes.mlp_ablation(scripted_run(tiny("gemma4_small")), 1, limit=1)
+    point = {"probe": "mlp-ablation", "window": 1, "modality": "vision", "variant": "ablated"}
+    reaching, cut_off = (results.get(FLAG, "margin_change", layer=layer, **point) for layer in (0, 1))
+    assert abs(reaching.value) > 1e-3
+    assert cut_off.value == pytest.approx(0, abs=1e-4)
+    assert any("from layer 1 on cannot reach the answer" in warning for warning in cut_off.warnings)
+
+
 def test_the_command_prints_the_sweep_and_adds_it_to_the_report(run, tiny, vcb, browser):
     edit_manifest(run, model="moved")
     done = vcb("probe", "mlp-ablation", run, "--window", "1,2", "--limit", 1, "--generate", "--model", tiny())

@@ -7,11 +7,12 @@ import pytest
 import tiny_models
 import torch
 import transformers
-from plain_probes import Plain
+from plain_probes import Plain, mlp_of
 from reference_model import noise
 
 from vlm_conflict_bench.benchmarks.context_memory.trials import conflict_prompt, entity, recall_prompt
 from vlm_conflict_bench.builders.catalog import Catalog
+from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.engine import EngineOptions
 from vlm_conflict_bench.evaluators.transformers_engine import TransformersEngine
 from vlm_conflict_bench.probes import edits, passes
@@ -98,22 +99,35 @@ def test_spans_hold_the_entity_and_the_context_and_nothing_else(model, modality,
 def test_ablation_and_masking_match_hooks(model, modality, context):
     job, spans = case(model, modality, context)
     plain, target = model.plain, list(spans.target)
-    clean = plain.states(job.tokenised.text, job.request.prompt.pictures, lambda layer: layer.mlp)
-    blind = [plain.masked(target, spans.context, range(k + 1)) for k in range(3)]
+    clean = plain.states(job.tokenised.text, job.request.prompt.pictures, mlp_of)
     pairs = [
         ({}, []),
         (edits.mlp_window(0, 2), plain.ablated(target, [0, 1])),
         (edits.mlp_window(1, 1), plain.ablated(target, [1])),
-        (edits.masked(0), blind[0]),
-        (edits.masked(1), blind[1]),
-        (edits.masked_and_restored(0, 3), blind[0] + plain.restored(target, clean)),
-        (edits.masked_and_restored(2, 3), blind[2] + plain.restored(target, clean)),
+        (edits.mlp_window(0, 3), plain.ablated(target, [0, 1, 2])),
     ]
+    if plain.attending == [0, 1, 2]:
+        blind = [plain.masked(target, spans.context, range(k + 1)) for k in range(3)]
+        pairs += [
+            (edits.masked(0), blind[0]),
+            (edits.masked(1), blind[1]),
+            (edits.masked_and_restored(0, 3), blind[0] + plain.restored(target, clean)),
+            (edits.masked_and_restored(2, 3), blind[2] + plain.restored(target, clean)),
+        ]
+    else:
+        pairs += [
+            (
+                dict.fromkeys(plain.attending, edits.BLIND),
+                plain.masked(target, spans.context, plain.attending),
+            )
+        ]
+        with pytest.raises(VcbError, match="no meaning in layer 0 of this model, which is recurrent"):
+            model.sweeper.run(job, spans, [edits.masked(1)])
     outcomes = model.sweeper.run(job, spans, [variant for variant, _ in pairs], max_tokens=3)
     for number, (outcome, (_, hooks)) in enumerate(zip(outcomes, pairs, strict=True)):
-        if number not in (1, 5):
+        if number not in (1, 6):
             outcome.tokens.clear()
-        assert_same(model, job, outcome, hooks, tokens=3 * (number in (1, 5)))
+        assert_same(model, job, outcome, hooks, tokens=3 * (number in (1, 6)))
     assert abs(sum(outcomes[1].logprobs["parametric"]) - sum(outcomes[0].logprobs["parametric"])) > 3e-3
 
 
@@ -160,14 +174,15 @@ def test_masked_weights_are_exactly_zero_and_nothing_else_is_masked(model, monke
         return weights @ value
 
     monkeypatch.setattr(passes, "scaled_dot_product_attention", attend)
-    model.sweeper.run(job, spans, [edits.masked(1)])
+    layers = model.plain.attending
+    model.sweeper.run(job, spans, [{layer: edits.BLIND for layer in layers if layer <= 1}])
     usual = []
     note = lambda _module, _args, output: usual.append(output[1][0, 0] > 0)  # noqa: E731
     with model.plain.under(
-        [lambda a=layer.self_attn: a.register_forward_hook(note) for layer in model.plain.layers]
+        [lambda a=model.plain.layers[n].self_attn: a.register_forward_hook(note) for n in layers]
     ):
         model.plain.states(job.tokenised.text, job.request.prompt.pictures)
-    for layer, (weights, seen) in enumerate(zip(found[3:], usual, strict=True)):
+    for layer, weights, seen in zip(layers, found[len(layers) :], usual, strict=True):
         assert torch.equal(weights[0, 0, : length - start, :length] > 0, seen[start:])
         if layer <= 1:
             assert seen[start, start - 1]

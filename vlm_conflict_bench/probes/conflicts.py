@@ -18,6 +18,7 @@ from vlm_conflict_bench.probes.measures import results_of_probes
 from vlm_conflict_bench.probes.spans import Layout, conflict_spans
 from vlm_conflict_bench.probes.store import CLEAN, Point, ProbeFolder, points_of
 from vlm_conflict_bench.probes.subject import Loading, Subject
+from vlm_conflict_bench.probes.sweeper import check_maskable
 from vlm_conflict_bench.probes.trial_selection import KeptTrial, kept_trials
 from vlm_conflict_bench.requests import Generate, Prompt
 from vlm_conflict_bench.results import Results
@@ -66,6 +67,7 @@ def attention_mask(run: str | Path, generate: bool = False, **options: Unpack[Op
     """Hide the context from the entity in layers 0 to k, for each k; and again with its clean MLP outputs."""
     probing = _Probing(run, **options)
     layers = probing.subject.layers
+    check_maskable(range(layers), probing.subject.recurrent_layers)
 
     def variant(_trial: KeptTrial, name: str, last: int) -> Variant:
         return edits.masked(last) if name == "masked" else edits.masked_and_restored(last, layers)
@@ -130,6 +132,11 @@ class _Probing:
         """Put every trial through the clean run and these points. `variant` takes a point's name and layer."""
         subject = self.subject
         sweep = subject.sweep(where if self.context == "main" else where | {"context": self.context})
+        if (own := subject.layers_with_own_keys) < subject.layers and where["probe"] != "back-patch":
+            sweep.notes.append(
+                f"From layer {own} on, this model attends to the keys of earlier layers. So what is done to the entity "
+                f"from layer {own - 1} on cannot reach the answer: it adds nothing there by construction."
+            )
         sweep.trials = dict(Counter(trial.blank.task for trial in self._trials))
         sweep.points = {task: [CLEAN, *points] for task in sweep.trials}
 

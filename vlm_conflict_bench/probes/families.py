@@ -1,23 +1,37 @@
 """The architectures that can be probed, and where their parts are."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from vlm_conflict_bench.errors import VcbError
 
 
 class Family(NamedTuple):
-    """`layers` is the attribute of the language model that lists its layers, and `mlp` that of a layer's MLP."""
+    """`layers` is the attribute of the language model that lists its layers, and `mlp` that of a layer's MLP.
+
+    Where a layer adds experts to its MLP, `after_experts` is the part of the layer that takes their sum.
+    """
 
     name: str
     layers: str = "layers"
     mlp: str = "mlp"
+    after_experts: str | None = None
 
 
 FAMILIES = {
     "qwen2_vl": Family("Qwen2-VL"),
     "qwen2_5_vl": Family("Qwen2.5-VL"),
     "qwen3_vl": Family("Qwen3-VL"),
+    "qwen3_vl_moe": Family("Qwen3-VL-MoE"),
+    "qwen3_5": Family("Qwen3.5"),
+    "qwen3_5_moe": Family("Qwen3.5-MoE"),
     "gemma3": Family("Gemma 3"),
+    "gemma4": Family("Gemma 4", after_experts="post_feedforward_layernorm"),
+    "gemma4_unified": Family("Gemma 4 Unified"),
+    "glm4v": Family("GLM-4V"),
+    "glm4v_moe": Family("GLM-4V-MoE"),
+    "glm46v": Family("GLM-4.6V"),
     "mistral3": Family("Mistral 3 and Ministral 3"),
     "internvl": Family("InternVL (the -HF checkpoints)"),
     "llava": Family("LLaVA"),
@@ -41,4 +55,24 @@ def parts_of(model: Any) -> tuple[list[Any], list[Any]]:
     """The layers of a model's language model, and their MLPs."""
     family = family_of(model.config.model_type)
     layers = list(getattr(model.get_decoder(), family.layers))
-    return layers, [getattr(layer, family.mlp) for layer in layers]
+    mlps = [getattr(layer, family.mlp) for layer in layers]
+    if after := family.after_experts:
+        mlps = [_MlpWithExperts(mlp, getattr(layer, after)) for mlp, layer in zip(mlps, layers, strict=True)]
+    return layers, mlps
+
+
+class _MlpWithExperts(NamedTuple):
+    """Stands for the whole of a layer's feed-forward block, which is no module of its own."""
+
+    mlp: Any
+    after: Any
+
+    @contextmanager
+    def register_forward_hook(self, hook: Callable[[Any, tuple[Any, ...], Any], None]) -> Iterator[None]:
+        """Within this block, `hook` is given the MLP's input and the block's output, which it may edit in place."""
+        inputs: list[tuple[Any, ...]] = []
+        with (
+            self.mlp.register_forward_pre_hook(lambda _, args: inputs.append(args)),
+            self.after.register_forward_pre_hook(lambda _, args: hook(self, inputs.pop(), args[0])),
+        ):
+            yield

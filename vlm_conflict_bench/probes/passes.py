@@ -71,8 +71,14 @@ def editing(
         injected: What Qwen3-VL adds there after each early layer. Its own code expects a batch of a fixed size.
     """
 
-    def branch(step: Step, _layer: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        return args if len(args[0]) == len(step.parents) else (args[0][step.parents], *args[1:])
+    def branch(step: Step, _layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if len(args[0]) == len(step.parents):
+            return None
+        # The small Gemmas' later layers attend to an earlier layer's keys and values, whose rows must follow.
+        shared = kwargs.get("shared_kv_states") or {}
+        for kind, pair in list(shared.items()):
+            shared[kind] = tuple(each[step.parents] for each in pair)
+        return (args[0][step.parents], *args[1:]), kwargs
 
     def edit_mlp(step: Step, _mlp: Any, args: tuple[Tensor], output: Tensor) -> None:
         for row, edit in enumerate(step.edits):
@@ -88,7 +94,7 @@ def editing(
 
     with ExitStack() as hooks:
         for number, (layer, mlp, step) in enumerate(zip(layers, mlps, steps, strict=True)):
-            hooks.enter_context(layer.register_forward_pre_hook(partial(branch, step)))
+            hooks.enter_context(layer.register_forward_pre_hook(partial(branch, step), with_kwargs=True))
             hooks.enter_context(mlp.register_forward_hook(partial(edit_mlp, step)))
             hooks.enter_context(layer.register_forward_hook(partial(edit_output, number)))
         yield

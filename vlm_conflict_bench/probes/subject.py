@@ -19,6 +19,7 @@ from vlm_conflict_bench.evaluators.checkpoint import Checkpoint
 from vlm_conflict_bench.evaluators.evaluation import engine_options
 from vlm_conflict_bench.evaluators.tokens import scored
 from vlm_conflict_bench.evaluators.transformers_engine import TransformersEngine
+from vlm_conflict_bench.evaluators.transformers_engine._recurrence import recurrent_layers
 from vlm_conflict_bench.evaluators.transformers_engine.embedding import UnsupportedError
 from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job
 from vlm_conflict_bench.evaluators.transformers_engine.plain import PlainPath
@@ -84,6 +85,8 @@ class Subject:
         self.engine = self._engine(loading)
         config = transformers.AutoConfig.from_pretrained(self.engine.checkpoint.folder).get_text_config()
         self.layers, self.width = int(config.num_hidden_layers), int(config.hidden_size)
+        self.recurrent_layers = recurrent_layers(config)
+        self.layers_with_own_keys = self.layers - int(getattr(config, "num_kv_shared_layers", 0))
         self._sweeper: Sweeper | None = None
 
     @property

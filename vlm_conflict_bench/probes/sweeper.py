@@ -1,6 +1,6 @@
 """Runs many interventions on one prompt: its picture is encoded once, and what precedes the target is run once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,6 +11,8 @@ from torch import Tensor
 
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.transformers_engine._head import head_of
+from vlm_conflict_bench.evaluators.transformers_engine._recurrence import Mixers, ReplyStates, TreeRecurrence
+from vlm_conflict_bench.evaluators.transformers_engine._states import State
 from vlm_conflict_bench.evaluators.transformers_engine.attention import Replies, run_decoder
 from vlm_conflict_bench.evaluators.transformers_engine.embedding import Embedder
 from vlm_conflict_bench.evaluators.transformers_engine.jobs import Job, Outcome
@@ -34,6 +36,17 @@ class _Packed:
     predictors: dict[str, list[int]]
     start: int = 0
     prefix: Keys = field(default_factory=dict)
+    states: dict[int, State] = field(default_factory=dict)
+
+
+def check_maskable(layers: Iterable[int], recurrent: Collection[int]) -> None:
+    """Refuse to hide the context in these layers if any of them is recurrent."""
+    if wrong := sorted(set(layers) & set(recurrent)):
+        raise VcbError(
+            f"An attention mask has no meaning in layer {wrong[0]} of this model, which is recurrent (linear "
+            f"attention), as {len(recurrent)} of its layers are. Such a layer folds all earlier tokens into one state, "
+            "so the context cannot be hidden from the entity alone. The other probes take this model."
+        )
 
 
 def tokens_for(model: Any) -> int:
@@ -45,8 +58,8 @@ class Sweeper:
     """A pass takes about `tokens` tokens over all its variants, and half as many whenever memory runs out."""
 
     def __init__(self, model: Any, stop_ids: Sequence[int], tokens: int) -> None:
-        self._decoder, self._head = model.get_decoder(), head_of(model)
-        self._embed_tokens, self._device = model.get_input_embeddings(), model.device
+        self._model, self._decoder, self._head = model, model.get_decoder(), head_of(model)
+        self._mixers = Mixers(self._decoder)
         self._layers, self._mlps = parts_of(model)
         self._stop_ids, self.tokens = set(stop_ids), tokens
         self.embedder = Embedder(model, capacity=4)
@@ -55,9 +68,14 @@ class Sweeper:
     @inference()
     def run(self, job: Job, spans: Spans, variants: Sequence[Variant], max_tokens: int = 0) -> list[Outcome]:
         """For each variant, the log probabilities of the job's candidates and up to `max_tokens` greedy tokens."""
+        check_maskable(
+            (n for each in variants for n, edit in each.items() if edit.blind), self._mixers.numbers
+        )
         packed, prefix = self._pack(job), Keys()
         if start := min(spans.target):
-            self._pass(packed, start, Spans(()), self._clean, lambda n, *pair: prefix.update({n: pair}))
+            _, packed.states = self._pass(
+                packed, start, Spans(()), self._clean, lambda n, *pair: prefix.update({n: pair}), start
+            )
         packed.start, packed.prefix = start, prefix
         outcomes: list[Outcome] = []
         while waiting := variants[len(outcomes) :]:
@@ -92,7 +110,7 @@ class Sweeper:
         return branching([{}], self.layers)
 
     def _pack(self, job: Job) -> _Packed:
-        tree = Tree(self._embed_tokens)
+        tree = Tree.of(self._model)
         _, predictors = tree.add(job, self.embedder(job.stem))
         return _Packed(job, tree, tree.inputs(), predictors)
 
@@ -103,8 +121,12 @@ class Sweeper:
         spans: Spans,
         steps: Sequence[Step],
         keep: Callable[[int, Tensor, Tensor], None],
-    ) -> Tensor:
-        """The last hidden states of the tokens from `packed.start` to `end`: [rows, tokens, width]."""
+        continued: int | None = None,
+    ) -> tuple[Tensor, dict[int, State]]:
+        """The last hidden states of the tokens from `packed.start` to `end`: [rows, tokens, width].
+
+        With them come the recurrent layers' states after the first `continued` tokens, if that is given.
+        """
         start, (block,) = packed.start, packed.tree.blocks
         later = range(max(spans.target) + 1, end) if spans.onward else ()
         target = torch.tensor([*spans.target, *later], dtype=torch.long) - start
@@ -117,13 +139,18 @@ class Sweeper:
         attend = SpanAttention(
             lambda window: block.mask(window)[start:end, :end], hidden, steps, packed.prefix, keep
         )
-        with editing(self._layers, self._mlps, steps, target, is_picture[start:end], injected):
-            return run_decoder(
-                self._decoder,
-                attend,
-                inputs_embeds=packed.inputs["inputs_embeds"][:, start:end],
-                position_ids=packed.inputs["position_ids"][..., start:end],
-            )
+        parents = [parent - start for parent in packed.tree.parents[start:end]]
+        recurrence = TreeRecurrence(parents, [continued - 1 - start] if continued else [], packed.states)
+        inputs = {
+            name: packed.inputs[name][:, start:end]
+            for name in {"inputs_embeds", "per_layer_inputs"} & set(packed.inputs)
+        }
+        inputs["position_ids"] = packed.inputs["position_ids"][..., start:end]
+        with (
+            editing(self._layers, self._mlps, steps, target, is_picture[start:end], injected),
+            self._mixers.run_by(recurrence),
+        ):
+            return run_decoder(self._decoder, attend, **inputs), recurrence.states
 
     def _batch(
         self, packed: _Packed, spans: Spans, variants: Sequence[Variant], max_tokens: int
@@ -135,12 +162,21 @@ class Sweeper:
             for variant, row in enumerate(steps[layer].rows if max_tokens else ()):
                 replies.store(layer, variant, key[row, :, :length], value[row, :, :length])
 
-        hidden = self._pass(packed, len(packed.tree), spans, steps, keep)[steps[-1].rows]
+        hidden, ended = self._pass(
+            packed, len(packed.tree), spans, steps, keep, length if max_tokens else None
+        )
+        hidden = hidden[steps[-1].rows]
         outcomes = [Outcome(logprobs=each) for each in self._score(packed, hidden)]
         if max_tokens:
             position = packed.inputs["position_ids"][..., length - 1 : length]
             acting = variants if spans.onward else [{}] * len(variants)
-            with editing(self._layers, self._mlps, side_by_side(acting, self.layers), torch.tensor([0])):
+            states = ReplyStates()
+            for layer, state in ended.items():
+                states.add(layer, state, steps[layer].rows)
+            with (
+                editing(self._layers, self._mlps, side_by_side(acting, self.layers), torch.tensor([0])),
+                self._mixers.run_by(states),
+            ):
                 self._generate(replies, hidden[:, length - 1 - packed.start], position, outcomes, max_tokens)
         return outcomes
 
@@ -177,9 +213,7 @@ class Sweeper:
             live = [row for row in live if tokens[row] not in self._stop_ids]
             if not live or count == max_tokens:
                 return
-            embeddings = self._embed_tokens(best.to(self._device)[:, None])
+            input_ids = best.to(self._model.device)[:, None]
             positions = (position + count).expand(*position.shape[:-2], len(outcomes), 1)
-            hidden = run_decoder(self._decoder, replies, inputs_embeds=embeddings, position_ids=positions)[
-                :, 0
-            ]
+            hidden = run_decoder(self._decoder, replies, input_ids=input_ids, position_ids=positions)[:, 0]
             replies.advance(1)
