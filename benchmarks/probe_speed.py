@@ -1,12 +1,13 @@
 """The probes' sweeps against the tests' plain version, side by side. The method is in docs/speed.md."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import torch
 import typer
 from speed import heading, timed
@@ -25,7 +26,7 @@ from vlm_conflict_bench.requests import Generate, Score
 
 TESTS = Path(__file__).resolve().parent.parent / "tests"
 sys.path += [str(TESTS), str(TESTS / "probes")]
-from plain_probes import Plain  # noqa: E402
+from plain_probes import Plain, mlp_of  # noqa: E402
 
 WINDOW, FEATURE_SETS, FEATURES = 5, 20, 8
 
@@ -66,10 +67,11 @@ Both = tuple[Callable[[], list[edits.Variant]], Callable[[], list[list[Any]]]]
 
 
 def mlp_ablation(case: Case) -> Both:
-    starts = range(case.layers - WINDOW + 1)
+    size = min(WINDOW, case.layers - 1)
+    starts = range(case.layers - size + 1)
     return (
-        lambda: [edits.mlp_window(start, WINDOW) for start in starts],
-        lambda: [case.plain.ablated(case.target, range(start, start + WINDOW)) for start in starts],
+        lambda: [edits.mlp_window(start, size) for start in starts],
+        lambda: [case.plain.ablated(case.target, range(start, start + size)) for start in starts],
     )
 
 
@@ -77,7 +79,7 @@ def attention_mask(case: Case) -> Both:
     plain, layers = case.plain, range(case.layers)
 
     def hooks() -> list[list[Any]]:
-        clean = plain.restored(case.target, plain.states(case.text, [case.row.image], lambda each: each.mlp))
+        clean = plain.restored(case.target, plain.states(case.text, [case.row.image], mlp_of))
         masked = [plain.masked(case.target, case.spans.context, range(k + 1)) for k in layers]
         return masked + [each + clean for each in masked]
 
@@ -123,29 +125,44 @@ def supernodes(case: Case) -> Both:
     )
 
 
-def main(
-    model: Annotated[str, typer.Option()], dtype: str = "float32", processor_arg: list[str] | None = None
-) -> None:
-    """Both use fused attention. The largest effect, which is the plain version's, is the scale for the gap."""
-    arguments = assignments(processor_arg, "--processor-arg")
-    engine = TransformersEngine(EngineOptions(model, dtype=dtype, processor_args=arguments))
-    engine.start(list)
-    plain = Plain(model, "sdpa", engine.model, **arguments)
-    print(heading(model, dtype))
+def against_hooks(engine: TransformersEngine, only: Collection[str] = ()) -> dict[str, float]:
+    """Print a table, a row at a time, and give each sweep's largest score gap.
+
+    Both use fused attention. The largest effect, which is the plain version's, is the scale for the gap.
+    """
+    plain = Plain(engine.options.model, "sdpa", engine.model, **engine.options.processor_args)
     print("| Sweep | Variants | Plain (s) | Ours (s) | Ratio | Largest score gap | Largest effect |")
     print("|---" * 7 + "|")
-    sweeps = (mlp_ablation, attention_mask, back_patch, supernodes)
     warm_up, *cases = (Case(engine, plain, row) for row in Catalog().rows("context-memory:flag")[:5])
-    warm_up.swept(lambda: [edits.masked(0), edits.mlp_window(0, 1)]), warm_up.hooked(list)
-    for sweep, case in zip(sweeps, cases, strict=True):
+    warm_up.swept(lambda: [edits.mlp_window(0, 1)]), warm_up.hooked(list)
+    gaps = {}
+    for sweep, case in zip((back_patch, supernodes, mlp_ablation, attention_mask), cases, strict=True):
+        name = sweep.__name__.replace("_", "-")
+        if (only and name not in only) or (sweep is attention_mask and len(plain.attending) < case.layers):
+            continue
         variants, hooks = sweep(case)
         found, fast = timed(partial(case.swept, variants))
         due, slow = timed(partial(case.hooked, hooks))
-        gap = max(abs(ours[n] - theirs[n]) for ours, theirs in zip(found, due, strict=True) for n in theirs)
+        differences = [ours[n] - theirs[n] for ours, theirs in zip(found, due, strict=True) for n in theirs]
+        gaps[name] = float(np.abs(differences).max())
         effect = max(abs(each[n] - due[0][n]) for each in due for n in each)
-        cells = [sweep.__name__.replace("_", "-"), len(due), f"{slow:.1f}", f"{fast:.1f}"]
-        cells += [f"{slow / fast:.1f}×", f"{gap:.2g}", f"{effect:.2g}"]
-        print("|", " | ".join(map(str, cells)), "|", flush=True)
+        cells = [name, len(due), f"{slow:.1f}", f"{fast:.1f}", f"{slow / fast:.1f}×"]
+        print("|", " | ".join(map(str, [*cells, f"{gaps[name]:.2g}", f"{effect:.2g}"])), "|", flush=True)
+    return gaps
+
+
+def main(
+    model: Annotated[str, typer.Option()],
+    dtype: str = "float32",
+    processor_arg: list[str] | None = None,
+    sweep: Annotated[list[str] | None, typer.Option(help="Only these.")] = None,
+) -> None:
+    """A model with recurrent layers has no attention-mask sweep."""
+    arguments = assignments(processor_arg, "--processor-arg")
+    engine = TransformersEngine(EngineOptions(model, dtype=dtype, processor_args=arguments))
+    engine.start(list)
+    print(heading(model, dtype))
+    against_hooks(engine, sweep or ())
 
 
 if __name__ == "__main__":

@@ -34,6 +34,11 @@ ITEMS = {
     "stroop-sequence:left_right": 1,
     "arithmetic-degradation:svamp": 1,
 }
+COLUMNS = (
+    "| Task | Engine | Stimuli | Loop (s) | Ours (s) | Ratio | Not model | Same replies | Largest score gap |\n"
+    + "|---" * 9
+    + "|"
+)
 
 
 def requests_of(task: str, items: int, token_cap: int | None = None) -> list[Request]:
@@ -62,10 +67,10 @@ def heading(model: str, dtype: str) -> str:
 
 
 def now() -> float:
-    """The time, once any GPU has caught up."""
+    """The time, once any GPU has caught up. On a shared machine, `VCB_CPU_SECONDS=1` counts this process's alone."""
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-    return time.perf_counter()
+    return time.process_time() if os.environ.get("VCB_CPU_SECONDS") else time.perf_counter()
 
 
 @contextmanager
@@ -99,15 +104,17 @@ def model_time(engine: Any) -> Iterator[list[float]]:
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    """What the work returns, and its wall seconds."""
+    """What the work returns, and its seconds."""
     began = now()
     return work(), now() - began
 
 
-def against_loop(engine: Any, task: str, requests: Sequence[Request], loop: tuple[Any, float]) -> None:
-    """Print a row: the times, and how far the engine's answers are from the loop's."""
+def against_loop(engine: Any, task: str, requests: Sequence[Request], loop: tuple[Any, float]) -> float:
+    """Print a row: the times, and how far the engine's answers are from the loop's. Gives the largest score gap."""
     with model_time(engine) as spent:
         replies, seconds = timed(lambda: dict(engine.run(requests)))
+    if error := next((reply.error for reply in replies.values() if reply.error), None):
+        raise RuntimeError(error)
     answers, slow = loop
     texts = [
         (reply.text or "").strip() == answers[r] for r, reply in replies.items() if isinstance(r, Generate)
@@ -124,6 +131,7 @@ def against_loop(engine: Any, task: str, requests: Sequence[Request], loop: tupl
         f"{max(gaps):.2g}" if gaps else "–",
     ]
     print("|", " | ".join(map(str, cells)), "|", flush=True)
+    return max(gaps, default=0.0)
 
 
 def against_lmms_eval(engine: Any, requests: list[Generate], rounds: int) -> None:
@@ -169,10 +177,7 @@ def main(
     }
     warm_up = requests_of("stroop-sequence:top_bottom", 1)[:1]
     print(heading(model, dtype))
-    print(
-        "| Task | Engine | Stimuli | Loop (s) | Ours (s) | Ratio | Not model | Same replies | Largest score gap |"
-    )
-    print("|---" * 9 + "|")
+    print(COLUMNS)
     loops = {}
     with closing(make_engine("transformers", EngineOptions(**shared))) as engine:
         engine.start(list)
