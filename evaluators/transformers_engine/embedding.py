@@ -66,7 +66,7 @@ class Embedder:
         is_picture = torch.tensor([token == self._image_token_id for token in stem.ids])
         if stem.pictures and not (is_picture.any() and hasattr(self._model.base_model, "get_image_features")):
             raise UnsupportedError("its pictures are not merged into the text in the usual way")
-        given = self._arguments(stem)
+        given = self._arguments(stem.inputs, stem.pictures)
         if given.get("inputs_embeds") is None:
             given["inputs_embeds"] = self._model.get_input_embeddings()(given.pop("input_ids"))
         for name, value in given.items():
@@ -85,7 +85,17 @@ class Embedder:
             per_layer=None if per_layer is None else per_layer[0],
         )
 
-    def _arguments(self, stem: Stem) -> dict[str, Any]:
+    def per_layer(self, tokens: torch.Tensor) -> torch.Tensor:
+        """What `Embedded.per_layer` holds for these tokens of text."""
+        found: torch.Tensor = self.text(tokens[None])["per_layer_inputs"][0]
+        return found
+
+    def text(self, tokens: torch.Tensor) -> dict[str, Any]:
+        """The language model's arguments, but for their positions, for text that follows a prompt: [rows, tokens]."""
+        given = self._arguments({"input_ids": tokens}, ())
+        return {name: given[name] for name in {"input_ids", "inputs_embeds", "per_layer_inputs"} & set(given)}
+
+    def _arguments(self, inputs: Mapping[str, Any], pictures: tuple[str, ...]) -> dict[str, Any]:
         given: dict[str, Any] = {}
 
         def arrive(_module: Any, _args: Any, kwargs: dict[str, Any]) -> None:
@@ -94,8 +104,8 @@ class Embedder:
 
         hook = self._decoder.register_forward_pre_hook(arrive, with_kwargs=True)
         try:
-            with self.features.under(stem.pictures):
-                self._model(**on_device(self._model, stem.inputs), use_cache=False)
+            with self.features.under(pictures):
+                self._model(**on_device(self._model, inputs), use_cache=False)
         except _ArrivedError:
             return given
         finally:

@@ -26,7 +26,7 @@ class FastPath:
     """Runs a batch of jobs. A forward pass takes about `tree_tokens` tokens."""
 
     def __init__(self, model: Any, stop_ids: Sequence[int], pictures: int, tree_tokens: int) -> None:
-        self._model, self._decoder = model, model.get_decoder()
+        self._decoder, self._embed_tokens = model.get_decoder(), model.get_input_embeddings()
         self._stop_ids, self.tree_tokens = set(stop_ids), tree_tokens
         self.embedder = Embedder(model, pictures)
         self.features = self.embedder.features
@@ -67,12 +67,12 @@ class FastPath:
 
     def _trees(self, jobs: Sequence[Job]) -> Iterator[tuple[Tree, Paths]]:
         embed = lru_cache(maxsize=1)(self.embedder)
-        tree, paths = Tree.of(self._model), Paths()
+        tree, paths = Tree(self._embed_tokens, self.embedder.per_layer), Paths()
         for number, job in enumerate(jobs):
             shares_picture = job.stem.pictures and job.stem.pictures == jobs[number - 1].stem.pictures
             if len(tree) >= self.tree_tokens * (2 if shares_picture else 1):
                 yield tree, paths
-                tree, paths = Tree.of(self._model), Paths()
+                tree, paths = Tree(self._embed_tokens, self.embedder.per_layer), Paths()
             paths[number] = tree.add(job, embed(job.stem))
         yield tree, paths
 
@@ -128,8 +128,8 @@ class FastPath:
             # A recurrent state cannot forget a wrong guess.
             guesses = [[] for _ in rows] if self._mixers.numbers else guess(rows)
             fed = [[row.outcome.tokens[-1], *more] for row, more in zip(rows, guesses, strict=True)]
-            input_ids = torch.tensor(fed, device=self._model.device)
+            inputs = self.embedder.text(torch.tensor(fed))
             position_ids = (
                 positions[:, :, None] + torch.arange(len(fed[0]), device=positions.device)
             ).squeeze(0)
-            hidden = run_decoder(self._decoder, replies, input_ids=input_ids, position_ids=position_ids)
+            hidden = run_decoder(self._decoder, replies, **inputs, position_ids=position_ids)

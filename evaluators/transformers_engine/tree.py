@@ -59,11 +59,6 @@ class Tree:
     def __len__(self) -> int:
         return len(self._nodes)
 
-    @classmethod
-    def of(cls, model: Any) -> "Tree":
-        """An empty tree for this model."""
-        return cls(model.get_input_embeddings(), getattr(model.get_decoder(), "get_per_layer_inputs", None))
-
     @property
     def parents(self) -> list[int]:
         """For each node, the one before it in its sequence, or -1."""
@@ -122,8 +117,9 @@ class Tree:
         )
         # A prompt ends in text, whose positions go up by one on every axis.
         beyond = depths[rows[len(path) - start :]] - (len(path) - 1)
-        if (per_layer := prompt.per_layer) is not None:
-            per_layer = torch.cat([per_layer[start:], self._embed_per_layer(tokens).to(per_layer.device)])
+        per_layer = None if prompt.per_layer is None else prompt.per_layer[start:]
+        if per_layer is not None and added:
+            per_layer = torch.cat([per_layer, self._embed_per_layer(tokens)])
         self._pieces.append(
             Embedded(
                 embeddings=torch.cat(

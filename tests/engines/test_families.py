@@ -239,12 +239,16 @@ def test_a_model_that_no_shared_prefix_fits_takes_the_plain_path(tiny, monkeypat
     assert_same(list(engine.run(asked)), plain_answers(tiny(), engine, asked))
 
 
-def test_a_model_that_writes_its_picture_token_keeps_the_fast_path(tiny):
-    engine = started(tiny(), fast=False)
-    model = engine.model
-    model.lm_head.bias = torch.nn.Parameter(100.0 * (torch.arange(512) == model.config.image_token_id))
-    plain = PlainPath(model, [])
-    assert engine._adopt(lambda: FastPath(model, [], 8, 1024), plain) is None
+@pytest.mark.parametrize("family", ["llava", "gemma4_small"])
+def test_a_model_that_writes_its_picture_token_keeps_the_fast_path_and_its_replies(family, tiny):
+    engine = started(tiny(family), fast=False)
+    model, token = engine.model, engine.model.config.image_token_id
+    model.lm_head.bias = torch.nn.Parameter(100.0 * (torch.arange(512) == token))
+    assert engine._adopt(lambda: FastPath(model, [], 8, 1024), PlainPath(model, [])) is None
+    job = engine.prepare(Generate(PROMPTS[2], 3))
+    (outcome,) = engine._path.run([job])
+    logits = model(input_ids=torch.tensor([[*job.stem.ids, token, token]])).logits[0, -3:]
+    assert outcome.logprobs[""] == pytest.approx(logits.log_softmax(-1)[:, token].tolist(), abs=1e-4)
 
 
 def test_a_silent_mismatch_is_caught_at_the_start(tiny, monkeypatch):

@@ -58,7 +58,8 @@ class Sweeper:
     """A pass takes about `tokens` tokens over all its variants, and half as many whenever memory runs out."""
 
     def __init__(self, model: Any, stop_ids: Sequence[int], tokens: int) -> None:
-        self._model, self._decoder, self._head = model, model.get_decoder(), head_of(model)
+        self._decoder, self._head = model.get_decoder(), head_of(model)
+        self._embed_tokens = model.get_input_embeddings()
         self._mixers = Mixers(self._decoder)
         self._layers, self._mlps = parts_of(model)
         self._stop_ids, self.tokens = set(stop_ids), tokens
@@ -110,7 +111,7 @@ class Sweeper:
         return branching([{}], self.layers)
 
     def _pack(self, job: Job) -> _Packed:
-        tree = Tree.of(self._model)
+        tree = Tree(self._embed_tokens, self.embedder.per_layer)
         _, predictors = tree.add(job, self.embedder(job.stem))
         return _Packed(job, tree, tree.inputs(), predictors)
 
@@ -213,7 +214,7 @@ class Sweeper:
             live = [row for row in live if tokens[row] not in self._stop_ids]
             if not live or count == max_tokens:
                 return
-            input_ids = best.to(self._model.device)[:, None]
+            inputs = self.embedder.text(best[:, None])
             positions = (position + count).expand(*position.shape[:-2], len(outcomes), 1)
-            hidden = run_decoder(self._decoder, replies, input_ids=input_ids, position_ids=positions)[:, 0]
+            hidden = run_decoder(self._decoder, replies, **inputs, position_ids=positions)[:, 0]
             replies.advance(1)
