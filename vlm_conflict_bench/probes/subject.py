@@ -93,10 +93,8 @@ class Subject:
     def sweeper(self) -> Sweeper:
         """The loaded model, once it has given the scores of a plain forward pass."""
         if self._sweeper is None:
-            engine = self.engine
-            engine.start(list)
-            tokens = tokens_for(engine.model)
-            self._sweeper = _checked(Sweeper(engine.model, engine.tokeniser.stop_ids, tokens), engine)
+            self.engine.start(list)
+            self._sweeper = _checked_sweeper(self.engine)
         return self._sweeper
 
     @contextmanager
@@ -221,12 +219,13 @@ def check_limit(limit: int | None) -> None:
 
 
 @torch.inference_mode()
-def _checked(sweeper: Sweeper, engine: TransformersEngine) -> Sweeper:
+def _checked_sweeper(engine: TransformersEngine) -> Sweeper:
     """There is no slower way to fall back on, so a mismatch stops the probe."""
     job = engine.prepare(self_check.requests()[0])
     spans = Spans([job.stem.ids.index(engine.model.config.image_token_id)])
     name, branch = next(iter(job.tokenised.branches.items()))
     try:
+        sweeper = Sweeper(engine.model, engine.tokeniser.stop_ids, tokens_for(engine.model))
         ours = sweeper.run(job, spans, [{}])[0].logprobs[name]
     except UnsupportedError as error:
         raise VcbError(f"This model cannot be probed: {error}.") from error
