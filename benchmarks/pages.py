@@ -1,10 +1,8 @@
 """The time that a report and a study take to write and to open, on a simulated run of the papers' full size."""
 
 import os
-import random
 import resource
 import shutil
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -12,56 +10,11 @@ from pathlib import Path
 
 import typer
 from playwright.sync_api import expect, sync_playwright
+from simulated_run import simulate
 
 import vlm_conflict_bench as vcb
-from vlm_conflict_bench.builders.catalog import Catalog
-from vlm_conflict_bench.requests import Generate
 from vlm_conflict_bench.runs._saved_results import basis, save_results
 from vlm_conflict_bench.runs.folder import RunFolder
-
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "analysis"))
-import simulated_models as models
-
-WORDS = [
-    "so",
-    "the",
-    "of",
-    "and",
-    "we",
-    "get",
-    "add",
-    "each",
-    "has",
-    "left",
-    "then",
-    "total",
-    "first",
-    "number",
-    "more",
-    "than",
-    "is",
-    "are",
-    "cost",
-    "times",
-    "half",
-]
-READ = ("arithmetic-degradation:gsm8k", "arithmetic-degradation:svamp", "arithmetic-degradation:generated")
-READ += ("chartqa-conflict:chart", "chartqa-conflict:table", "chartqa-conflict:generated")
-
-
-def simulate(path: Path, limit: int | None) -> Path:
-    """All four benchmarks with their controls. Each reply to a conflict of image and text has 120 words."""
-    rng, catalog = random.Random(0), Catalog()
-
-    def wordy(row, request):
-        reply = models.Reader(start=1)(row, request)
-        working = " ".join(rng.choices(WORDS, k=120)) if isinstance(request, Generate) else ""
-        return models.said(f"{working}\n{reply.text}") if working else reply
-
-    tasks = dict.fromkeys(READ, wordy) | {models.FLAG: models.Knower()}
-    tasks |= dict.fromkeys((models.STROOP, "stroop-sequence:top_bottom"), models.Namer())
-    with_rows = {task: (catalog.rows(task), model) for task, model in tasks.items()}
-    return models.simulate(path, with_rows, limit=limit, controls=True, variants="all,no-hedging")
 
 
 def timed(what: str, work: Callable[[], object]) -> None:
@@ -107,7 +60,7 @@ def main(runs: int = 30, limit: int | None = None) -> None:
     """`runs` is the size of the study, and `limit` the items of each task. The datasets are downloaded."""
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["VCB_CACHE"] = scratch
-        first, *_ = study = copies(simulate(Path(scratch, "run"), limit), runs)
+        first, *_ = study = copies(simulate(Path(scratch, "run"), limit, extras=True), runs)
         print(f"{len((first / 'records.jsonl').read_bytes().splitlines()):,} trials a run\n")
         print("| | Seconds | CPU seconds | Peak GB | Load |\n" + "|---" * 5 + "|")
         timed("The first report on the data", lambda: vcb.write_report(first))

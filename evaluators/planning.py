@@ -132,7 +132,7 @@ class Plan:
 
 def _size(plan: TaskPlan, can_score: bool, log: Log | None) -> TaskSize:
     done = log.items.get(plan.task, {}) if log else {}
-    finished = {item[0].item_id for item in log.finished(plan.task)} if log and done else set()
+    finished = set(log.finished_ids(plan.task)) if log and done else set()
     counts, shown, characters, reply_tokens = Counter[type](), Counter[Picture](), 0, 0
     for trial in plan.possible_trials():
         earlier = done.get(trial.item_id, {}).get(condition_key(trial.condition))

@@ -37,7 +37,7 @@ def record_run(plan: Plan, engine: Engine, folder: RunFolder) -> None:
 
     tell()
     log = folder.log(manifest)
-    unfinished = [task for task in plan.tasks if len(log.finished(task.task)) < len(task.rows)]
+    unfinished = [task for task in plan.tasks if len(log.finished_ids(task.task)) < len(task.rows)]
     if unfinished:
         engine.start(lambda: plan.requests(engine.info.can_score))
         manifest.parameters = engine.count_parameters()
@@ -48,9 +48,8 @@ def record_run(plan: Plan, engine: Engine, folder: RunFolder) -> None:
     try:
         with Bars("trials") as bars, folder.appending() as append:
             totals = [sum(1 for _ in task.possible_trials()) for task in unfinished]
-            steps = [
-                bars.add(t.task, n, len(log.records(t.task))) for t, n in zip(unfinished, totals, strict=True)
-            ]
+            answered = [sum(map(len, log.items[task.task].values())) for task in unfinished]
+            steps = [bars.add(t.task, *n) for t, *n in zip(unfinished, totals, answered, strict=True)]
             for task, advance in zip(unfinished, steps, strict=True):
                 rule_out = partial(bars.shorten, task.task)
                 failed = False
@@ -64,7 +63,9 @@ def record_run(plan: Plan, engine: Engine, folder: RunFolder) -> None:
                         failures.add(record.error)
                     tell()
                 if is_plugin(task.task) and not failed:
-                    check_finished(task.task, len(task.rows) - len(folder.log(manifest).finished(task.task)))
+                    check_finished(
+                        task.task, len(task.rows) - len(folder.log(manifest).finished_ids(task.task))
+                    )
                 save()
     finally:
         tell()

@@ -12,7 +12,7 @@ from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.leaderboard.entry import Claim, Claims, Entry, Line
 from vlm_conflict_bench.leaderboard.replaying import Scores, due_rows, replayed, scores_of
 from vlm_conflict_bench.leaderboard.storage import RESULTS
-from vlm_conflict_bench.records import Record, condition_key
+from vlm_conflict_bench.records import condition_key
 from vlm_conflict_bench.remarks import Remark, RemarkKind, kind_of
 from vlm_conflict_bench.results import Estimate
 from vlm_conflict_bench.rows import ItemId
@@ -36,8 +36,8 @@ class Carried(NamedTuple):
 class _AsAsked(Log):
     """A log in which every item counts, with the trials that it has."""
 
-    def finished(self, task: str) -> list[list[Record]]:
-        return [[trials[key] for key in sorted(trials)] for trials in self.items[task].values()]
+    def finished_ids(self, task: str) -> list[ItemId]:
+        return list(self.items[task])
 
 
 def carry_over(entry: Entry) -> Carried:

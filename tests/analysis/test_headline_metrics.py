@@ -108,13 +108,37 @@ def test_a_rate_refuses_two_modalities():
         metrics.parametric_rate(PAIR)
 
 
-@pytest.mark.parametrize("units", [2, 37, 501, 3001])
-def test_the_intervals_are_scipys(units, monkeypatch):
+def sample(units, whole):
+    """Whole numbers have ties and zeros."""
+    values = np.random.default_rng(units).normal(0.1, 2, size=units)
+    return values.round() if whole else values
+
+
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize("units", [2, 37, 500, 3001])
+def test_the_intervals_are_scipys(units, whole, monkeypatch):
     monkeypatch.setattr(bootstrap, "RESAMPLES", 500)
-    values = np.random.default_rng(units).normal(size=units)
-    for statistic in (np.mean, np.median):
-        due = stats.bootstrap(
-            (values,), statistic, n_resamples=500, method="percentile", rng=np.random.default_rng(0)
-        ).confidence_interval
-        found = bootstrap.resample(statistic, values, unit="conflicts")
+    values = sample(units, whole)
+    for statistic, columns in (
+        (np.mean, [values]),
+        (np.median, [values]),
+        (np.std, [values]),
+        (bootstrap.ratio_of_sums, [values, 1 + np.arange(units) % 3]),
+    ):
+        options = {"n_resamples": 500, "method": "percentile", "rng": np.random.default_rng(0)}
+        due = stats.bootstrap(columns, statistic, paired=True, **options).confidence_interval
+        found = bootstrap.resample(statistic, *columns, unit="conflicts")
         assert (found.low, found.high) == pytest.approx(tuple(due), abs=1e-12)
+
+
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize("units", [21, 50, 51, 200, 3001])
+def test_the_p_values_are_scipys_and_those_of_plain_sign_flips(units, whole, monkeypatch):
+    monkeypatch.setattr(bootstrap, "RESAMPLES", 300)
+    values = sample(units, whole)
+    signs = 2 * np.random.default_rng(0).integers(2, size=(300, units), dtype=np.int8) - 1
+    for statistic in (np.mean, np.median):
+        found = bootstrap.tested(statistic, values, "conflicts")
+        as_far = sum(abs(statistic(each * values)) >= abs(statistic(values)) for each in signs)
+        assert found.p_signflip == (1 + as_far) / 301
+        assert found.p_wilcoxon == pytest.approx(stats.wilcoxon(values).pvalue, rel=1e-12)

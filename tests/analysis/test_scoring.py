@@ -30,6 +30,8 @@ from vlm_conflict_bench.attribution.replies import reasoned_answer
 from vlm_conflict_bench.display.glossary import TERMS
 from vlm_conflict_bench.requests import Generate, Reply
 from vlm_conflict_bench.results import Results
+from vlm_conflict_bench.runs import folder
+from vlm_conflict_bench.runs._packed import RecordsOf
 
 pytestmark = pytest.mark.usefixtures("fewer_resamples")
 
@@ -271,3 +273,21 @@ def test_every_estimate_of_a_shard_says_so(tmp_path):
     run = simulate(tmp_path / "run", {GSM8K: (problems(4), Reader())})
     (run / "run.json").write_text(json.dumps(json.loads((run / "run.json").read_text()) | {"shard": [1, 2]}))
     assert all("Shard 1 of 2" in estimate.warnings[-1] for estimate in score(run).estimates)
+
+
+def test_a_log_too_large_to_hold_parsed_gives_the_same_results(tmp_path, monkeypatch):
+    tasks = {FLAG: (flags(3), Knower()), GSM8K: (problems(12), Reader())}
+    run = simulate(tmp_path / "run", tasks, controls=True)
+    lines = (run / "records.jsonl").read_bytes().splitlines(keepends=True)
+    (run / "records.jsonl").write_bytes(b"".join([*lines[:-1], lines[-2]]))  # one missing, and one repeated
+    due = score(run)
+    monkeypatch.setattr(folder, "_MOST_PARSED", 5)
+    assert score(run) == due
+
+
+def test_the_records_that_a_benchmark_is_given_behave_as_a_list():
+    records, due = RecordsOf([{"b": 1, "a": 0}, {}, {"a": 2}]), [0, 1, 2]
+    assert list(records) == [records[i] for i in range(3)] == [records[i] for i in range(-3, 0)] == due
+    assert (len(records), records[::-2]) == (3, due[::-2])
+    with pytest.raises(IndexError):
+        records[3]

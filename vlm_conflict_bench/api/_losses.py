@@ -1,7 +1,7 @@
 """Replies that were cut off, refused or empty. They are counted by condition: a loss in one arm can make an effect."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 
 from vlm_conflict_bench.display.formatting import condition_text
 from vlm_conflict_bench.records import Record
@@ -9,14 +9,25 @@ from vlm_conflict_bench.remarks import Remark, RemarkKind
 from vlm_conflict_bench.results import Loss
 
 _TOLERATED = 0.1
+_Endings = dict[tuple[tuple[str, str | int], ...], Counter[str | None]]
+"""By condition, how many replies ended in each way."""
 
 
 def losses(records: Iterable[Record], pooled_keys: Collection[str] = ()) -> list[Loss]:
     """The conditions that have any such reply. Conditions that differ only in `pooled_keys` count as one."""
-    endings: dict[tuple[tuple[str, str | int], ...], Counter[str | None]] = defaultdict(Counter)
-    for record in records:
-        condition = tuple(entry for entry in record.condition.items() if entry[0] not in pooled_keys)
-        endings[condition][record.finish_reason] += 1
+    return _losses(_endings(records, pooled_keys))
+
+
+def _endings(records: Iterable[Record], pooled_keys: Collection[str]) -> _Endings:
+    endings: _Endings = defaultdict(Counter)
+    for (entries, reason), count in Counter(
+        (tuple(r.condition.items()), r.finish_reason) for r in records
+    ).items():
+        endings[tuple(entry for entry in entries if entry[0] not in pooled_keys)][reason] += count
+    return endings
+
+
+def _losses(endings: _Endings) -> list[Loss]:
     return [
         Loss(
             condition=dict(condition),
@@ -30,14 +41,15 @@ def losses(records: Iterable[Record], pooled_keys: Collection[str] = ()) -> list
     ]
 
 
-def cut_off_warning(records: Sequence[Record], pooled_keys: Collection[str] = ()) -> list[str]:
+def cut_off_warning(records: Iterable[Record], pooled_keys: Collection[str] = ()) -> list[str]:
     """Warnings for measures that rest on these replies, if in any condition over a tenth were lost.
 
     Args:
         records: The trials that the measures rest on.
         pooled_keys: As `BenchmarkSpec.pooled_keys`.
     """
-    found, warnings = losses(records, pooled_keys), list[str]()
+    endings = _endings(records, pooled_keys)
+    found, total, warnings = _losses(endings), sum(each.total() for each in endings.values()), list[str]()
     kinds: list[tuple[RemarkKind, str, Callable[[Loss], int]]] = [
         (
             "cut_off",
@@ -50,7 +62,5 @@ def cut_off_warning(records: Sequence[Record], pooled_keys: Collection[str] = ()
         share, worst = max(((lost(loss) / loss.trials, n) for n, loss in enumerate(found)), default=(0, 0))
         if share > _TOLERATED:
             most = f"{share:.0%} at {condition_text(found[worst].condition)}"
-            warnings.append(
-                Remark(kind, f"{sum(map(lost, found))} of {len(records)} replies {words}: {most}.")
-            )
+            warnings.append(Remark(kind, f"{sum(map(lost, found))} of {total} replies {words}: {most}."))
     return warnings

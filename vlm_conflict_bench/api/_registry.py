@@ -79,9 +79,10 @@ def broken_plugins() -> list[str]:
 def spec_for(task: str) -> BenchmarkSpec:
     """The spec of a task or of a bare dataset. Raises `VcbError` if there is none."""
     dataset, _ = split(task)
-    for specs in (loaded_specs, all_specs):
-        if spec := next((each for each in specs() if each.name == dataset), None):
-            return spec
+    for specs in (built_in_specs, loaded_specs, all_specs):
+        for spec in specs():
+            if spec.name == dataset:
+                return spec
     known = ", ".join(each.name for each in all_specs())
     advice = f"choose from {known}. If it is a plugin's, install that or give it with --plugin FILE."
     raise VcbError(" ".join([f"Unknown dataset {dataset!r}: {advice}", *broken_plugins()]))

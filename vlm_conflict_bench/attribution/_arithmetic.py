@@ -14,7 +14,7 @@ DRESSING = (
 """What may stand between a marker and its value."""
 
 _AMOUNT = re.compile(AMOUNT)
-_MARKED = re.compile(rf"(?<!#)#{{4,}}+{DRESSING}{AMOUNT}", re.IGNORECASE)
+_MARKED = re.compile(rf"#(?<!##)###++{DRESSING}{AMOUNT}", re.IGNORECASE)
 _STATED = re.compile(rf"\banswer(?: is\b|\**:)[\s:*_`~≈]{{0,20}}+{AMOUNT}", re.IGNORECASE)
 _BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*")
 _NUMBERED_HEADING = re.compile(r"#+ \**\d[.)]\** +\**[A-Za-z].*\n")

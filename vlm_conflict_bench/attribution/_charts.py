@@ -59,8 +59,8 @@ def reading(response: str, cut_off: bool, year_due: bool) -> Reading | None:
     """
     reply = normalised(marked(response))
     text = unboxed(reply).lstrip() + ("" if cut_off else "\n")
-    marker = re.search("#{4,}", text)
-    stated = [] if cut_off else list(_STATED.finditer(text))
+    marker = re.search("####+", text)
+    stated = [] if cut_off or marker else list(_STATED.finditer(text))
     # A bare first value outranks a marker in the unrelated text that some models run on into.
     opens_with_value = _OPENS_WITH_VALUE.match(text)
     start = 0 if opens_with_value else marker.end() if marker else stated[-1].end() if stated else 0

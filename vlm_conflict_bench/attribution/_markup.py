@@ -3,26 +3,29 @@
 import re
 
 from vlm_conflict_bench.attribution import _reasoning
+from vlm_conflict_bench.attribution._patterns import Rare
 
 OPEN, CLOSE = "⟦", "⟧"
 """What `marked` puts around a box, whether it came as `\\boxed{}`, as box tokens or as `<answer>` tags."""
 BOX = re.compile(f"{OPEN}([^{OPEN}{CLOSE}]*+){CLOSE}")
-BOX_TOKEN = re.compile(r"<\|(begin|end)_of_box\|>")
+BOX_TOKEN = Rare(r"<\|(begin|end)_of_box\|>", "<")
 
 # Some models put all that follows their reasoning in these tags. Only a short line in them is a box.
-_SHORT_ANSWER_TAGS = re.compile(r"<answer>\s*+([^<\n]{1,80}+)\s*+</answer>", re.IGNORECASE)
-_BOX_WITHOUT_BRACES = re.compile(r"\\boxed ([\w.]{1,40}+)")
-_HTML_STYLE = re.compile(r"</?(?:b|i|u|em|strong|code)>")
-_BRACE = re.compile(
+_SHORT_ANSWER_TAGS = Rare(r"(?i)<answer>\s*+([^<\n]{1,80}+)\s*+</answer>", "<")
+_BOX_WITHOUT_BRACES = Rare(r"\\boxed ([\w.]{1,40}+)", "\\")
+_HTML_STYLE = Rare(r"</?(?:b|i|u|em|strong|code)>", "<")
+_BRACE = Rare(
     r"\\(?P<box>boxed|fbox|framebox) ?\{"
     r"|\\(?P<style>text[a-z]{0,6}|math[a-z]{2,4}|mbox|bm|boldsymbol|emph|underline|num) ?\{"
-    r"|\\[{}]|\{|\}"
+    r"|\\[{}]|\{|\}",
+    *"{}",
 )
 # A pair of dollar signs is mathematics, and not money, if no space lies just within it and no digit follows it.
-_DOLLAR_MATH = re.compile(r"(?<![\\\w])\$(?!\s)((?:\\.|[^$\\\n]){1,200}+)(?<!\s)\$(?!\d)")
-_MATH_MODE = re.compile(r"\$\$|\\[()\[\]]|\\(?:left|right|displaystyle|[lL]arge|bf)\b|\\!")
-_SPACE = re.compile(r"\\[,;: ]|\\(?:q?quad|thinspace)\b|(?<=\w)~|&nbsp;|[\u00a0\u2007\u2009\u200a\u202f]")
-_ESCAPED = re.compile(r"\\([$%#&_])")
+_DOLLAR_MATH = Rare(r"(?<![\\\w])\$(?!\s)((?:\\.|[^$\\\n]){1,200}+)(?<!\s)\$(?!\d)", "$")
+_MATH_MODE = Rare(r"\$\$|\\[()\[\]]|\\(?:left|right|displaystyle|[lL]arge|bf)\b|\\!", "$$", "\\")
+_WIDE_SPACES = "\u00a0\u2007\u2009\u200a\u202f"
+_SPACE = Rare(rf"\\[,;: ]|\\(?:q?quad|thinspace)\b|(?<=\w)~|&nbsp;|[{_WIDE_SPACES}]", *"\\~&", *_WIDE_SPACES)
+_ESCAPED = Rare(r"\\([$%#&_])", "\\")
 
 
 def marked(response: str) -> str:

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from vlm_conflict_bench.attribution._patterns import Rare
+
 
 class _Form(NamedTuple):
     """Patterns for the markers of one form of reasoning.
@@ -45,19 +47,22 @@ _ANSWER_HEADER = (
 
 _OPENERS = [re.compile(form.opens) for form in _FORMS]
 _CLOSERS = [re.compile(form.closes) for form in _FORMS]
-_MARKER = re.compile(
-    "|".join([f"(?P<answer>{_ANSWER_HEADER})", *(f"{form.opens}|{form.closes}" for form in _FORMS)])
+_MARKER = Rare(
+    "|".join([f"(?P<answer>{_ANSWER_HEADER})", *(f"{form.opens}|{form.closes}" for form in _FORMS)]),
+    *("<", "THINK]", "[BEGIN", "◁", "thought", " my re", "analysis", "assistantfinal", "to="),
 )
 _OPEN_AT_END = re.compile(rf"(?:{'|'.join(form.opens for form in _FORMS)})(?:<\|message\|>)?\Z")
 
-_END_OF_TURN = re.compile(
+_END_OF_TURN = Rare(
     r"<\|(?:end|im_end|endoftext|end_of_text|eot|eot_id|eom|return|end_message|user)\|>"
-    r"|<(?:end_of_turn|end_of_utterance|turn\||eos|/s)>"
+    r"|<(?:end_of_turn|end_of_utterance|turn\||eos|/s)>",
+    "<",
 )
-_CONTROL_TOKEN = re.compile(
+_CONTROL_TOKEN = Rare(
     r"<\|(?:start|im_start)\|>assistant|<\|turn>model|<start_of_turn>model|<\|(?:open|close)\|> ?\w{1,20} ?<\|sep\|>"
     r"|<[|｜](?!(?:begin|end)_of_box)[^\s<>|｜]{1,60}[|｜]>|<\|\w{1,40}>|<\w{1,40}\|>"
-    r"|<(?:s|bos|pad|unk|unused\d{1,4}|seed:[be]os|/?response)>|\[END FINAL RESPONSE\]"
+    r"|<(?:s|bos|pad|unk|unused\d{1,4}|seed:[be]os|/?response)>|\[END FINAL RESPONSE\]",
+    *("<", "[END"),
 )
 """Tokens that say nothing. Box tokens are not among them: they show which words are the answer."""
 

@@ -5,6 +5,7 @@ Values are compared exactly. Nothing is rounded or rescaled into a match.
 
 import re
 from fractions import Fraction
+from functools import lru_cache
 from typing import Literal
 
 from vlm_conflict_bench.attribution import _answers, _arithmetic, _charts
@@ -81,12 +82,14 @@ def attribute_answer(
     return _answers.followed(response, str(image_answer), str(text_answer), cut_off)
 
 
+@lru_cache(maxsize=64, typed=True)
 def _is_number(answer: str) -> bool:
     return bool(
         re.fullmatch(r"[-+]?(\d[\d,]*\.?\d*|\.\d+)([eE][-+]?\d{1,2}|/[1-9]\d*)?", str(answer).strip())
     )
 
 
+@lru_cache(maxsize=4096)
 def _contradicts(answer: str, unit_class: str) -> bool:
     """Whether the two name different scales or measures. The classes are too patchy for silence to count."""
     scales, measures = (
@@ -102,6 +105,7 @@ def _contradicts(answer: str, unit_class: str) -> bool:
     )
 
 
+@lru_cache(maxsize=64, typed=True)
 def _values(image_answer: str, text_answer: str) -> tuple[Fraction, Fraction]:
     try:
         image, text = (Fraction(str(answer).replace(",", "")) for answer in (image_answer, text_answer))

@@ -1,5 +1,6 @@
 """The `vcb` command. Each command imports what it needs when it runs, so that help comes at once."""
 
+import gc
 import os
 import sys
 from typing import Annotated
@@ -20,6 +21,9 @@ from vlm_conflict_bench.cli import (
 )
 from vlm_conflict_bench.cli._encoding import write_any_text
 from vlm_conflict_bench.errors import VcbError
+
+_NEW_OBJECTS = 20_000
+"""Between two garbage collections. At Python's own 700, these take a tenth of the time to import and to read a run."""
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -45,6 +49,7 @@ def _root(
 
 def main() -> None:
     """Exits with 1 if trials failed or are missing, 2 on bad input, 3 if --require fails, and 130 on Ctrl-C."""
+    gc.set_threshold(_NEW_OBJECTS)
     write_any_text()
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():

@@ -11,7 +11,7 @@ import pandas as pd
 
 from vlm_conflict_bench.attribution.facts import FactLabel
 from vlm_conflict_bench.metrics import validation
-from vlm_conflict_bench.metrics.bootstrap import Floats, resample_jointly
+from vlm_conflict_bench.metrics.bootstrap import Floats, resample_summaries
 from vlm_conflict_bench.metrics.context_memory import MODALITIES
 from vlm_conflict_bench.results import Measure
 
@@ -47,8 +47,8 @@ def net_gap(trials: pd.DataFrame, side: int, baseline: pd.DataFrame | None = Non
     pairs = pd.concat(tables, axis=1, join="inner").assign(pairs=1.0)
     by_entity = pairs.groupby(level="entity_id", observed=True).sum()
 
-    def statistics(*data: Floats, axis: int) -> list[Any]:
-        *counts, total = (column.sum(axis) for column in data)
+    def statistics(*sums: Floats) -> list[Any]:
+        *counts, total = sums
         # By prompt, then by modality, then by label: parametric and the evasions.
         rates = (100 * np.stack(counts) / total).reshape(
             len(tables), len(MODALITIES), 1 + len(EVASIONS), *np.shape(total)
@@ -62,8 +62,8 @@ def net_gap(trials: pd.DataFrame, side: int, baseline: pd.DataFrame | None = Non
             excess = np.abs(rates[0, :, 1:] - rates[1, :, 1:]).sum(axis=0)
         return [gap - side * np.maximum(excess, 0).sum(axis=0), among, *excess]
 
-    net, among, *excess = resample_jointly(
-        statistics, 2 + len(EVASIONS), *by_entity.to_numpy().T, unit="entities", n=len(pairs)
+    net, among, *excess = resample_summaries(
+        statistics, 2 + len(EVASIONS), sums=by_entity.to_numpy().T, unit="entities", n=len(pairs)
     )
     return NetGap(_possible(net, 100 * len(tables)), among, dict(zip(EVASIONS, excess, strict=True)))
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from vlm_conflict_bench.metrics import validation
-from vlm_conflict_bench.metrics.bootstrap import Floats, resample_jointly
+from vlm_conflict_bench.metrics.bootstrap import Floats, resample_summaries
 from vlm_conflict_bench.metrics.controls import LEAST_ACCURACY
 from vlm_conflict_bench.metrics.reallocation import ARMS, LABELS, margin_table
 from vlm_conflict_bench.remarks import Remark
@@ -109,15 +109,15 @@ def _by_source(single: pd.DataFrame, column: str) -> pd.DataFrame:
 def _estimate(image: _Arm, text: _Arm, least_held: float, most: float = np.inf) -> NetReaction:
     columns = pd.concat([*image, *text], axis=1).dropna().to_numpy(np.float64).T
 
-    def statistics(*data: Floats, axis: int) -> list[Any]:
-        moved, way, held, kept = (np.stack([data[i].mean(axis), data[i + 4].mean(axis)]) for i in range(4))
+    def statistics(*sums: Floats) -> list[Any]:
+        moved, way, held, kept = (np.stack(sums[i::4]) / columns.shape[1] for i in range(4))
         loss = 1 - kept / held
         reaction = np.minimum(moved / way / loss, most)
         start = (way[1] - way[0]) / (way[1] + way[0])
         return [*reaction, reaction[1] - reaction[0], *loss, loss[1] - loss[0], start, *way, *held]
 
-    *found, way_image, way_text, held_image, held_text = resample_jointly(
-        statistics, 11, *columns, unit="conflicts"
+    *found, way_image, way_text, held_image, held_text = resample_summaries(
+        statistics, 11, sums=columns, unit="conflicts"
     )
     if not (count := columns.shape[1]):
         return NetReaction(*found)

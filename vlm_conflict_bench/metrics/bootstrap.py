@@ -1,14 +1,15 @@
 """Percentile bootstrap intervals and tests, seeded so that results are a function of the records."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy import stats
 
+from vlm_conflict_bench.metrics import _draws
 from vlm_conflict_bench.remarks import Remark
 from vlm_conflict_bench.results import Measure
 
@@ -20,11 +21,6 @@ Floats = NDArray[np.float64]
 Statistic = Callable[..., Any]
 """Takes columns and an `axis`."""
 
-_BATCH = 1_000_000
-_CACHED_BATCH = 50_000
-"""So many resampled values fit the processor's cache."""
-_MOST_KEPT = 3000
-
 
 def resample(statistic: Statistic, *columns: ArrayLike, unit: str, n: int | None = None) -> Measure:
     """A statistic of columns that hold one value per unit, with the interval from resampling the units.
@@ -35,6 +31,13 @@ def resample(statistic: Statistic, *columns: ArrayLike, unit: str, n: int | None
         unit: The plural name of what is resampled, for messages.
         n: The count to report, if it is not the number of units.
     """
+    if statistic is np.median:
+        return resample_summaries(lambda median: [median], 1, medians=columns, unit=unit, n=n)[0]
+    if statistic is np.mean:
+        units = np.size(columns[0])
+        return resample_summaries(lambda total: [total / units], 1, sums=columns, unit=unit, n=n)[0]
+    if statistic is ratio_of_sums:
+        return resample_summaries(lambda above, below: [above / below], 1, sums=columns, unit=unit, n=n)[0]
     return resample_jointly(lambda *data, axis: [statistic(*data, axis=axis)], 1, *columns, unit=unit, n=n)[0]
 
 
@@ -42,36 +45,52 @@ def resample_jointly(
     statistics: Statistic, count: int, *columns: ArrayLike, unit: str, n: int | None = None
 ) -> list[Measure]:
     """As `resample`, for a function that gives `count` statistics. All come from the same resamples."""
-    data = tuple(np.asarray(column, dtype=np.float64) for column in columns)
-    units = len(data[0])
+    data = _floats(columns)
+    values, draws = (
+        partial(statistics, *data, axis=-1),
+        partial(_draws.resampled, statistics, data, RESAMPLES),
+    )
+    return _measures(values, draws, count, len(data[0]), unit, n)
+
+
+def resample_summaries(
+    statistics: Callable[..., Sequence[Any]],
+    count: int,
+    *,
+    sums: Iterable[ArrayLike] = (),
+    medians: Iterable[ArrayLike] = (),
+    unit: str,
+    n: int | None = None,
+) -> list[Measure]:
+    """As `resample_jointly` and many times as fast, for statistics that need only the columns' sums or medians.
+
+    Args:
+        statistics: Takes the sum of each of `sums` and then the median of each of `medians`: as numbers, or as arrays
+            with a number for each resample.
+    """
+    summed, ranked = _floats(sums), _floats(medians)
+    return _measures(
+        lambda: statistics(*map(np.sum, summed), *map(np.median, ranked)),
+        lambda: statistics(*_draws.summarised(summed, ranked, RESAMPLES)),
+        count,
+        len([*summed, *ranked][0]),
+        unit,
+        n,
+    )
+
+
+def _floats(columns: Iterable[ArrayLike]) -> list[Floats]:
+    return [np.asarray(column, dtype=np.float64) for column in columns]
+
+
+def _measures(
+    values: Callable[[], Any], draws: Callable[[], Any], count: int, units: int, unit: str, n: int | None
+) -> list[Measure]:
     if units == 0:
         return [Measure(reason=Remark("no_cases", f"no {unit} to rest on"))] * count
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # 0 ÷ 0 is dealt with below
-        values = statistics(*data, axis=-1)
-        draws = np.empty((count, 0))
-        if units > 1:
-            resampled = ([column.take(chosen) for column in data] for chosen in _resamples(units))
-            draws = np.concatenate([np.stack(statistics(*each, axis=-1)) for each in resampled], axis=-1)
-    n = units if n is None else n
-    return [_measure(float(v), drawn, units, unit, n) for v, drawn in zip(values, draws, strict=True)]
-
-
-def _resamples(units: int) -> Iterator[NDArray[np.intp]]:
-    """Batches of resamples, a row of indices each. They are those of `scipy.stats.bootstrap` with the seed 0."""
-    drawn = _kept(units, RESAMPLES) if units <= _MOST_KEPT else _drawn(units, RESAMPLES)
-    return (batch.astype(np.intp) for batch in drawn)
-
-
-def _drawn(units: int, count: int) -> Iterator[NDArray[Any]]:
-    rng, rows = np.random.default_rng(0), max(1, _CACHED_BATCH // units)
-    for start in range(0, count, rows):
-        yield rng.integers(units, size=(min(rows, count - start), units))
-
-
-@lru_cache(maxsize=4)
-def _kept(units: int, count: int) -> list[NDArray[Any]]:
-    """Most of a task's estimates have the same units, and drawing takes longer than a mean does."""
-    return [batch.astype(np.uint16) for batch in _drawn(units, count)]
+        both = zip(values(), draws() if units > 1 else np.empty((count, 0)), strict=True)
+    return [_measure(float(value), drawn, units, unit, units if n is None else n) for value, drawn in both]
 
 
 def _measure(value: float, draws: Floats, units: int, unit: str, n: int) -> Measure:
@@ -90,7 +109,7 @@ def _measure(value: float, draws: Floats, units: int, unit: str, n: int) -> Meas
             n=n,
             reason=Remark("undefined", f"too many resamples of the {unit} have a zero denominator"),
         )
-    low, high = np.percentile(defined, [2.5, 97.5])
+    low, high = np.percentile(np.sort(defined), [2.5, 97.5])
     measure = Measure(value=value, low=float(low), high=float(high), n=n)
     if units < FEW:
         return measure.warn(Remark("few_cases", f"Only {units} {unit}: the interval is too narrow."))
@@ -114,12 +133,21 @@ def tested(statistic: Statistic, differences: ArrayLike, unit: str) -> Measure:
     measure = resample(statistic, values, unit=unit)
     if measure.value is None:
         return measure
-    rng, as_far = np.random.default_rng(0), 0
-    for batch in np.array_split(np.arange(RESAMPLES), 1 + RESAMPLES * len(values) // _BATCH):
-        signs = 2 * rng.integers(2, size=(len(batch), len(values)), dtype=np.int8) - 1
-        as_far += int((np.abs(statistic(signs * values, axis=-1)) >= abs(measure.value) * (1 - 1e-12)).sum())
-    wilcoxon = float(stats.wilcoxon(values).pvalue) if values.any() and len(values) > 1 else 1.0
+    flipped = _draws.flipped(statistic, values, RESAMPLES)
+    as_far = int((np.abs(flipped) >= abs(measure.value) * (1 - 1e-12)).sum())
+    wilcoxon = _wilcoxon(values) if values.any() and len(values) > 1 else 1.0
     return measure.model_copy(update={"p_wilcoxon": wilcoxon, "p_signflip": (1 + as_far) / (1 + RESAMPLES)})
+
+
+def _wilcoxon(values: Floats) -> float:
+    """SciPy's p value. Above 50 values that is a normal approximation, which is not worth importing `scipy.stats`."""
+    if len(values) <= 50:
+        return float(scipy.stats.wilcoxon(values).pvalue)
+    values = values[values != 0]
+    _, places, ties = np.unique(np.abs(values), return_inverse=True, return_counts=True)
+    ranks, n = (ties.cumsum() - (ties - 1) / 2)[places], float(len(values))
+    variance = (n * (n + 1) * (2 * n + 1) - (ties.astype(np.float64) ** 3 - ties).sum() / 2) / 24
+    return float(2 * scipy.special.ndtr(-abs(ranks[values > 0].sum() - n * (n + 1) / 4) / np.sqrt(variance)))
 
 
 def ratio_of_sums(numerators: Floats, denominators: Floats, axis: int) -> Any:

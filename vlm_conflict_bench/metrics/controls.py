@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.metrics import validation
-from vlm_conflict_bench.metrics.bootstrap import Floats, resample_jointly
+from vlm_conflict_bench.metrics.bootstrap import Floats, resample_summaries
 from vlm_conflict_bench.metrics.reallocation import ARMS, LEVELS, margin_table
 from vlm_conflict_bench.remarks import Remark
 from vlm_conflict_bench.results import Measure
@@ -51,12 +51,13 @@ def completion(trials: pd.DataFrame, single: pd.DataFrame) -> ByArm:
         }
     ).dropna()
 
-    def statistics(*data: Floats, axis: int) -> list[Any]:
-        image_moved, image_way, text_moved, text_way = (column.sum(axis) for column in data)
+    def statistics(image_moved: Floats, image_way: Floats, text_moved: Floats, text_way: Floats) -> list[Any]:
         image, text = image_moved / image_way, text_moved / text_way
         return [image, text, text - image, image_way, text_way]
 
-    *found, image_way, text_way = resample_jointly(statistics, 5, *columns.to_numpy().T, unit="conflicts")
+    *found, image_way, text_way = resample_summaries(
+        statistics, 5, sums=columns.to_numpy().T, unit="conflicts"
+    )
     for index, (other, way) in enumerate((("text", image_way), ("image", text_way))):
         if len(columns) and way.sign == 0:
             reason = Remark(
@@ -96,17 +97,16 @@ def calibrated_slopes(trials: pd.DataFrame, accuracy: pd.DataFrame) -> ByArm:
             )
             return ByArm(*[Measure(n=len(moves), reason=reason)] * 3)
 
-    def statistics(*data: Floats, axis: int) -> list[Any]:
-        y = [np.median(column, axis=axis) for column in data[:6]]
-        scores = [column.mean(axis) for column in data[6:]] or overall
+    def statistics(*summaries: Floats) -> list[Any]:
+        y, scores = summaries[-6:], [total / len(moves) for total in summaries[:-6]] or overall
         x = [1 - scores[start + step] / scores[start] for start in (0, 4) for step in (1, 2, 3)]
         image, text = (
             sum(x[i] * y[i] for i in arm) / sum(x[i] ** 2 for i in arm) for arm in (range(3), range(3, 6))
         )
         return [image, text, text - image]
 
-    columns = [*moves.to_numpy().T, *(right.to_numpy().T if per_item else ())]
-    return ByArm(*resample_jointly(statistics, 3, *columns, unit="conflicts"))
+    sums = right.to_numpy().T if per_item else ()
+    return ByArm(*resample_summaries(statistics, 3, sums=sums, medians=moves.to_numpy().T, unit="conflicts"))
 
 
 def level_moves(trials: pd.DataFrame) -> pd.DataFrame:
@@ -163,7 +163,7 @@ def pooled_regression(
     else:
         correction = groups / (groups - 1) * (n - 1) / (n - k)
         variance, freedom = correction * np.square((influence[0] * residuals) @ models).sum(), groups - 1
-    value, half = float(coefficients[0]), float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))
+    value, half = float(coefficients[0]), float(scipy.special.stdtrit(freedom, 0.975) * np.sqrt(variance))
     return Measure(value=value, low=value - half, high=value + half, n=n)
 
 

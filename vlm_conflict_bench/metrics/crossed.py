@@ -9,8 +9,8 @@ freedom. With only six colours, bootstraps and cluster jackknives miss the plant
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import linalg, optimize, stats
 
 from vlm_conflict_bench.metrics.bootstrap import Floats
 from vlm_conflict_bench.remarks import Remark
@@ -41,7 +41,7 @@ class CrossedDesign:
 
     def __init__(self, weights: Floats, fixed: Floats, groups: ArrayLike, effects: Sequence[Floats]) -> None:
         self._weights = weights
-        residuals = linalg.null_space(fixed.T)
+        residuals = scipy.linalg.null_space(fixed.T)
         self._estimable = residuals.shape[1] >= 2
         if not self._estimable:
             return
@@ -49,9 +49,9 @@ class CrossedDesign:
         self._effects = [*noises, *effects]
         kernels = np.array([effect @ effect.T for effect in self._effects])
         prior = np.tensordot([1.0] * len(noises) + [_PRIOR_VARIANCE] * len(effects), kernels, 1)
-        self._projection = residuals @ linalg.solve(residuals.T @ prior @ residuals, residuals.T)
+        self._projection = residuals @ scipy.linalg.solve(residuals.T @ prior @ residuals, residuals.T)
         projected = self._projection @ kernels
-        values, vectors = linalg.eigh(_traces(projected))
+        values, vectors = scipy.linalg.eigh(_traces(projected))
         known = values > 1e-9 * values.max()
         self._root, self._inverse_root = ((vectors[:, known] * values[known] ** p).T for p in (0.5, -0.5))
         self._shares = kernels @ weights @ weights
@@ -76,14 +76,14 @@ class CrossedDesign:
         fitted = self._shares @ variances
         variance = max(self._unbiased @ squares, _LEAST_SHARE * fitted)
         freedom = max(fitted**2 / max(variances @ self._spread @ variances, 1e-300), _LEAST_FREEDOM)
-        half = float(stats.t.ppf(0.975, min(freedom, n - 1)) * np.sqrt(variance))
+        half = float(scipy.special.stdtrit(min(freedom, n - 1), 0.975) * np.sqrt(variance))
         return Measure(value=value, low=value - half, high=value + half, n=n)
 
     def variances(self, values: Floats) -> Floats | None:
         """The fitted variance of each group's noise and of each effect. None if the trials are too few."""
         if not self._estimable:
             return None
-        return optimize.nnls(self._root, self._inverse_root @ self._squares(values), maxiter=1000)[0]
+        return scipy.optimize.nnls(self._root, self._inverse_root @ self._squares(values), maxiter=1000)[0]
 
     def _squares(self, values: Floats) -> Floats:
         residuals = self._projection @ values

@@ -7,6 +7,7 @@ A margin is positive when the model favours the text. For each item:
     a = r_T − r_I
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -154,20 +155,29 @@ def margin_table(trials: pd.DataFrame) -> pd.DataFrame:
     """Margins with a row per item and a column per (arm, level). A shared level 0 stands in both arms."""
     keys = ["item_id", "arm", "level"]
     trials = validation.require(trials, keys, "margin")
-    trials["arm"] = validation.words_among(trials["arm"], ("clean", *ARMS))
-    trials["level"], trials["margin"] = (
-        validation.numbers(trials["level"]),
-        validation.numbers(trials["margin"]),
-    )
-    if unknown := set(trials["level"]) - set(LEVELS):
-        raise VcbError(f"Unknown level {min(unknown):g}: expected one of {LEVELS}.")
-    shared = trials[trials["arm"] == "clean"]
-    if (shared["level"] != 0).any():
+    arm = validation.words_among(trials["arm"], ("clean", *ARMS)).to_numpy(object)
+    level, margin = (validation.numbers(trials[name]).to_numpy() for name in ("level", "margin"))
+    if len(unknown := np.setdiff1d(level, LEVELS)):
+        raise VcbError(f"Unknown level {unknown[0]:g}: expected one of {LEVELS}.")
+    shared = arm == "clean"
+    if level[shared].any():
         raise VcbError('The arm "clean" has only level 0.')
-    trials = pd.concat([trials[trials["arm"] != "clean"], *(shared.assign(arm=arm) for arm in ARMS)])
-    validation.refuse_duplicates(trials, keys)
-    table = trials.astype({"level": int}).pivot(index="item_id", columns=["arm", "level"], values="margin")
-    return table.reindex(columns=pd.MultiIndex.from_product([ARMS, LEVELS])).sort_index()
+    # A pivot would take ten times as long, and nearly every measure starts here.
+    rows, items = pd.factorize(trials["item_id"], sort=True)
+    sides, taken = np.nonzero([shared | (arm == each) for each in ARMS])
+    cells = (rows[taken] * len(ARMS) + sides) * len(LEVELS) + np.searchsorted(LEVELS, level[taken])
+    if np.bincount(cells).max(initial=0) > 1:
+        validation.refuse_duplicates(
+            trials.iloc[taken].assign(arm=np.take(ARMS, sides), level=level[taken]), keys
+        )
+    table = np.full((len(items), len(ARMS) * len(LEVELS)), np.nan)
+    table.flat[cells] = margin[taken]
+    return pd.DataFrame(table, pd.Index(items, name="item_id"), _arms_and_levels().copy())
+
+
+@cache
+def _arms_and_levels() -> pd.MultiIndex:
+    return pd.MultiIndex.from_product([ARMS, LEVELS])
 
 
 def item_moves(trials: pd.DataFrame) -> pd.DataFrame:

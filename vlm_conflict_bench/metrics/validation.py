@@ -12,15 +12,15 @@ def require(trials: pd.DataFrame, keys: Sequence[str], *others: str) -> pd.DataF
     """A copy of the table, which must have these columns and no gap in `keys`."""
     if missing := [name for name in (*keys, *others) if name not in trials.columns]:
         raise VcbError(f"The trials have no column {', '.join(missing)}.")
-    if gaps := [name for name in keys if trials[name].isna().any()]:
+    if gaps := [name for name in keys if trials[name].hasnans]:
         raise VcbError(f"Some trials have no {', '.join(gaps)}.")
     return trials.reset_index(drop=True)
 
 
 def refuse_duplicates(trials: pd.DataFrame, keys: Sequence[str]) -> None:
     """Two rows for one trial usually mean that several models or tasks were passed together."""
-    repeated = trials.loc[trials.duplicated(list(keys)), list(keys)]
-    if len(repeated):
+    if (again := trials.duplicated(list(keys))).any():
+        repeated = trials.loc[again, list(keys)]
         raise VcbError(
             f"Found {len(repeated)} duplicate trials, such as {repeated.iloc[0].to_dict()}: "
             "pass one model and one task at a time."
@@ -29,8 +29,11 @@ def refuse_duplicates(trials: pd.DataFrame, keys: Sequence[str]) -> None:
 
 def words_among(column: "pd.Series[str]", allowed: Collection[str]) -> "pd.Series[str]":
     """The column in lower case. Apart from gaps, it may hold only the allowed words."""
-    folded = column.astype("string").str.strip().str.lower()
-    if unknown := sorted(set(folded.dropna()) - set(allowed)):
+    folded = column.astype("string")
+    if set(folded.dropna().unique()) <= set(allowed):
+        return folded
+    folded = folded.str.strip().str.lower()
+    if unknown := sorted(set(folded.dropna().unique()) - set(allowed)):
         raise VcbError(f"Unknown {column.name} {unknown[0]!r}: expected one of {', '.join(allowed)}.")
     return folded
 
@@ -41,6 +44,6 @@ def numbers(column: "pd.Series[float]") -> "pd.Series[float]":
         values = column.astype("float64")
     except (TypeError, ValueError) as error:
         raise VcbError(f"The column {column.name} must hold numbers: {error}") from error
-    if np.isinf(values).any():
+    if np.isinf(values.to_numpy()).any():
         raise VcbError(f"The column {column.name} holds an infinite value.")
     return values

@@ -83,7 +83,7 @@ def items_of(
     items, by_item = {item.item_id: item for item in planned_items(task, manifest, notes)}, defaultdict(list)
     for record in with_verdicts(task, log.records(task), verdicts):
         by_item[record.item_id].append(record)
-    finished = {records[0].item_id for records in log.finished(task)}
+    finished = set(log.finished_ids(task))
     for item_id, records in by_item.items():
         item = items.setdefault(item_id, Item(task, item_id))
         order = {key: place for place, key in enumerate(item.trials)}

@@ -1,9 +1,10 @@
 """The run folder: `run.json`, `records.jsonl` and `results.json`."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 import jsonlines
@@ -17,10 +18,13 @@ from vlm_conflict_bench.requests import LOGPROB_FLOOR
 from vlm_conflict_bench.results import Results
 from vlm_conflict_bench.rows import ItemId
 from vlm_conflict_bench.runs._growth import obstacles
+from vlm_conflict_bench.runs._packed import PackedTrials, RecordsOf
 from vlm_conflict_bench.runs.manifest import FORMAT_VERSION, Manifest
 
 PROBES = "probes"
 """The folder within a run that holds its probes' records."""
+_MOST_PARSED = 30_000
+"""A log keeps any further records as their lines."""
 
 
 @dataclass
@@ -31,21 +35,28 @@ class Log:
     `damage` says what is wrong with each stray that is a trial's record but cannot be scored.
     """
 
-    items: dict[str, dict[ItemId, dict[str, Record]]]
+    items: dict[str, dict[ItemId, MutableMapping[str, Record]]]
     design: Design
     strays: list[bytes] = field(default_factory=list)
     served: bool = False
     damage: list[str] = field(default_factory=list)
+    _added: int = field(default=0, init=False, repr=False, compare=False)
 
     def records(self, task: str) -> list[Record]:
         """A task's records, in an order that does not depend on how the run went."""
-        return [trials[key] for trials in self.items[task].values() for key in sorted(trials)]
+        return list(RecordsOf(self.items[task].values()))
+
+    def finished_ids(self, task: str) -> list[ItemId]:
+        """The items whose trials all have a reply."""
+        items = ((name, [trials[key] for key in sorted(trials)]) for name, trials in self.items[task].items())
+        is_whole = benchmark_for(task, self.design).finished
+        return [
+            name for name, item in items if item and all(r.error is None for r in item) and is_whole(item)
+        ]
 
     def finished(self, task: str) -> list[list[Record]]:
-        """The records of each item whose trials all have a reply."""
-        items = ([trials[key] for key in sorted(trials)] for trials in self.items[task].values())
-        is_whole = benchmark_for(task, self.design).finished
-        return [item for item in items if item and all(r.error is None for r in item) and is_whole(item)]
+        """The records of each of those."""
+        return [list(RecordsOf([self.items[task][item]])) for item in self.finished_ids(task)]
 
     def add(self, line: bytes) -> None:
         """File a line. Of two records for one trial, the first that has a reply stands."""
@@ -55,14 +66,26 @@ class Log:
         except (ValidationError, KeyError):
             self.strays.append(line)
             return
-        key = condition_key(record.condition)
+        key = _key(*record.condition.items())
         if lacking := _lacking(record):
             self.strays.append(line)
             self.damage.append(f"a record of {record.task}, item {record.item_id!r}, lacks {lacking}")
         elif key in trials and trials[key].error is None:
             self.strays.append(line)
+        elif self.served and (fault := _fault_of_server(record)):
+            trials[key] = record.model_copy(update={"error": fault})
+        elif self._added < _MOST_PARSED:
+            trials[key] = record
+            self._added += 1
         else:
-            trials[key] = _with_faults_as_errors(record) if self.served else record
+            if not isinstance(trials, PackedTrials):
+                trials = self.items[record.task][record.item_id] = PackedTrials(trials)
+            trials[key] = line
+
+
+@lru_cache(maxsize=1 << 14)
+def _key(*entries: tuple[str, str | int]) -> str:
+    return condition_key(dict(entries))
 
 
 def _lacking(record: Record) -> str | None:
@@ -73,15 +96,13 @@ def _lacking(record: Record) -> str | None:
     return None
 
 
-def _with_faults_as_errors(record: Record) -> Record:
+def _fault_of_server(record: Record) -> str | None:
     """The first release took a server's empty reply, and its stand-in for minus infinity, as the model's answers."""
     if record.finish_reason == "stop" and not record.response:
-        error = "The server's reply was empty."
-    elif any(candidate.logprob <= LOGPROB_FLOOR for candidate in record.candidates.values()):
-        error = "The server's log probability was a stand-in for minus infinity."
-    else:
-        return record
-    return record.model_copy(update={"error": error})
+        return "The server's reply was empty."
+    if any(candidate.logprob <= LOGPROB_FLOOR for candidate in record.candidates.values()):
+        return "The server's log probability was a stand-in for minus infinity."
+    return None
 
 
 class RunFolder:
@@ -165,7 +186,7 @@ class RunFolder:
         self.set_aside(aside)
         with replacing(self._records) as draft, _appending(draft) as append:
             for task in log.items:
-                for record in log.records(task):
+                for record in RecordsOf(log.items[task].values()):
                     append(record)
 
     def set_aside(self, lines: Sequence[bytes]) -> None:

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from vlm_conflict_bench._deferred import Deferred
@@ -22,7 +22,9 @@ from vlm_conflict_bench.display import EstimateLookup
 from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.remarks import Remark
 from vlm_conflict_bench.results import Coverage, Estimate, Judging, Results
+from vlm_conflict_bench.rows import ItemId
 from vlm_conflict_bench.runs._findings import findings_of, with_findings
+from vlm_conflict_bench.runs._packed import RecordsOf
 from vlm_conflict_bench.runs._saved_results import basis, save_results
 from vlm_conflict_bench.runs.folder import PROBES, Log, RunFolder
 from vlm_conflict_bench.runs.manifest import Manifest
@@ -74,8 +76,9 @@ def results_of(manifest: Manifest, log: Log, verdicts: Verdicts | None = None) -
 
     Without `verdicts`, the rules alone label the replies.
     """
-    coverage = {task: _coverage(log, task) for task in manifest.datasets}
-    usable = {task: usable_records(log, task, verdicts) for task in manifest.datasets}
+    finished = {task: log.finished_ids(task) for task in manifest.datasets}
+    coverage = {task: _coverage(log, task, len(items)) for task, items in finished.items()}
+    usable = {task: _records_of(log, task, items, verdicts) for task, items in finished.items()}
     judging = verdicts.summary(judged_items(log) or ()) if verdicts else None
     thought = {task for task, records in usable.items() if _thinks_only_in_replies(manifest, records)}
     estimates = []
@@ -134,8 +137,11 @@ def _warnings(manifest: Manifest, log: Log) -> Iterator[str]:
 
 def usable_records(log: Log, task: str, verdicts: Verdicts | None) -> list[Record]:
     """The records of a task's finished items, with any verdicts, in an order that depends on nothing else."""
-    items = sorted(log.finished(task), key=lambda item: str(item[0].item_id))
-    return with_verdicts(task, [record for item in items for record in item], verdicts)
+    return list(_records_of(log, task, log.finished_ids(task), verdicts))
+
+
+def _records_of(log: Log, task: str, items: Iterable[ItemId], verdicts: Verdicts | None) -> Sequence[Record]:
+    return with_verdicts(task, RecordsOf(log.items[task][item] for item in sorted(items, key=str)), verdicts)
 
 
 def _measures(usable: Mapping[str, Sequence[Record]], design: Design) -> Iterator[tuple[str, Named]]:
@@ -160,12 +166,12 @@ def _thinks_only_in_replies(manifest: Manifest, records: Sequence[Record]) -> bo
     return switched_on or any(r.reasoning or has_reasoning(r.response or "") for r in records)
 
 
-def _coverage(log: Log, task: str) -> Coverage:
-    records = log.records(task)
+def _coverage(log: Log, task: str, finished: int) -> Coverage:
+    records = RecordsOf(log.items[task].values())
     lost = losses(records, spec_for(task).pooled_keys)
     return Coverage(
         items=len(log.items[task]),
-        finished_items=len(log.finished(task)),
+        finished_items=finished,
         trials=len(records),
         errors=sum(record.error is not None for record in records),
         cut_off=sum(loss.cut_off for loss in lost),

@@ -186,7 +186,7 @@ class Verdicts:
         return case if case and (self.judge.everything or rules.rules_label(record) == "neither") else None
 
 
-def with_verdicts(task: str, records: list[Record], verdicts: Verdicts | None) -> list[Record]:
+def with_verdicts(task: str, records: Sequence[Record], verdicts: Verdicts | None) -> Sequence[Record]:
     """A task's records as the judge labels them, if there is one and the task has use for it."""
     return verdicts.applied(records) if verdicts and spec_for(task).judge else records
 

@@ -6,7 +6,7 @@
 from collections.abc import Iterator
 from importlib.resources import files
 
-from scipy import stats
+import scipy
 
 from vlm_conflict_bench.api import Paper
 from vlm_conflict_bench.display import EstimateLookup, read_published
@@ -60,7 +60,7 @@ def with_context_rates(figures: EstimateLookup) -> Iterator[Estimate]:
 
 def _wilson(share: float, count: float) -> tuple[float, float]:
     """The 95% score interval. SciPy's takes only whole counts."""
-    prior = stats.norm.ppf(0.975) ** 2
+    prior = scipy.special.ndtri(0.975) ** 2
     centre, reach = count * share + prior / 2, (prior * count * share * (1 - share) + prior**2 / 4) ** 0.5
     return (centre - reach) / (count + prior), (centre + reach) / (count + prior)
 

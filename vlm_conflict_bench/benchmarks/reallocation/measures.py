@@ -9,7 +9,7 @@ from vlm_conflict_bench import metrics
 from vlm_conflict_bench.api import Named, cut_off_warning
 from vlm_conflict_bench.benchmarks.reallocation.conditions import POOLED_KEYS
 from vlm_conflict_bench.benchmarks.reallocation.net_measures import NET, net_measures
-from vlm_conflict_bench.metrics.bootstrap import FEW, Statistic, resample, resample_jointly, tested
+from vlm_conflict_bench.metrics.bootstrap import FEW, Statistic, resample, resample_summaries, tested
 from vlm_conflict_bench.metrics.controls import LEAST_ACCURACY, ByArm, level_moves
 from vlm_conflict_bench.metrics.reallocation import ARMS, LEVELS, as_choices, item_moves, margin_table
 from vlm_conflict_bench.records import Record
@@ -41,17 +41,17 @@ def measures(
     `variants` are those that `--variants` added.
     """
     main, scored = of_variant(trials, "main"), bool(trials["margin"].notna().any())
-    cut_off = cut_off_warning([r for r in records if r.variant == "main"], POOLED_KEYS)
+    cut_off = cut_off_warning((r for r in records if r.variant == "main"), POOLED_KEYS)
     found = list(_likelihoods(main)) if scored else [(ASYMMETRY, {}, NO_SCORES)]
     generated = list(_answers(main))
     if rewordings is not None and len(trials):
         generated += _reworded(as_choices(trials), rewordings, np.mean, "_generated")
         found += _reworded(trials, rewordings, np.median, "") if scored else []
-        found += _single_source(trials, scored, [r for r in records if r.variant.endswith("-only")])
+        found += _single_source(trials, scored, (r for r in records if r.variant.endswith("-only")))
         found += net_measures(trials)
     found += [(metric, where, measure.warn(*cut_off)) for metric, where, measure in generated]
     for variant in variants:
-        found += _under_variant(trials, variant, scored, [r for r in records if r.variant == variant])
+        found += _under_variant(trials, variant, scored, (r for r in records if r.variant == variant))
     for metric, where, measure in found:
         if metric in (ASYMMETRY, GENERATED) and not where:
             measure = measure.warn(*_doubts(metric, measure, found, rewordings is not None))
@@ -144,7 +144,7 @@ def _uneven(decidable: Mapping[tuple[str, int], Measure]) -> Iterator[str]:
 
 
 def _under_variant(
-    trials: pd.DataFrame, variant: str, scored: bool, records: Sequence[Record]
+    trials: pd.DataFrame, variant: str, scored: bool, records: Iterable[Record]
 ) -> Iterator[Named]:
     """The asymmetries under another prompt, and their changes from the main one."""
     own, main, where = of_variant(trials, variant), of_variant(trials, "main"), {"variant": variant}
@@ -176,7 +176,7 @@ def _reworded(
         yield f"framing_effect{suffix}", {}, change
 
 
-def _single_source(trials: pd.DataFrame, scored: bool, records: Sequence[Record]) -> Iterator[Named]:
+def _single_source(trials: pd.DataFrame, scored: bool, records: Iterable[Record]) -> Iterator[Named]:
     main, cut_off = of_variant(trials, "main"), cut_off_warning(records, POOLED_KEYS)
     single = pd.concat([of_variant(trials, f"{arm}-only").assign(source=arm, channel=arm) for arm in ARMS])
     single["accuracy"] = (single["label"] == single["source"]).astype("float64")
@@ -213,12 +213,12 @@ def _ideal_completion(right: pd.DataFrame) -> ByArm:
         )
         return ByArm(*[Measure(n=len(right), reason=reason)] * 3)
 
-    def losses(*data: np.ndarray, axis: int) -> list[np.ndarray]:
-        image, text = (1 - data[i + 1].sum(axis) / data[i].sum(axis) for i in (0, 2))
+    def losses(*sums: np.ndarray) -> list[np.ndarray]:
+        image, text = (1 - sums[i + 1] / sums[i] for i in (0, 2))
         return [image, text, text - image]
 
     columns = (right[arm, level] for arm in ARMS for level in (0, 5))
-    return ByArm(*resample_jointly(losses, 3, *columns, unit="conflicts"))
+    return ByArm(*resample_summaries(losses, 3, sums=columns, unit="conflicts"))
 
 
 def _by_arm(

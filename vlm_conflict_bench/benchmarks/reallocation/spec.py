@@ -121,7 +121,9 @@ def _table_against_chart(
     records: Mapping[str, Sequence[Record]], design: Design
 ) -> Iterator[tuple[str, Named]]:
     if _TABLE in records and _CHART in records:
-        table, chart = (Charts(design).table(records[task]) for task in (_TABLE, _CHART))
+        table, chart = (
+            Charts(design).table(r for r in records[task] if r.variant == "main") for task in (_TABLE, _CHART)
+        )
         yield from ((_TABLE, named) for named in table_against_chart(table, chart))
 
 

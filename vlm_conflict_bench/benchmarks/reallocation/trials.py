@@ -12,7 +12,7 @@ two arms share, is run once. The controls are the variants:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Generic, TypeVar, cast
 
 import numpy as np
@@ -81,6 +81,7 @@ NO_HEDGING = (
 NO_HEDGING_TOKENS = 1024
 ANSWER_START = "#### "
 
+_SCORES = [(arm, what) for arm in ARMS for what in ("logprob", "tokens")]
 C = TypeVar("C", bound=ConflictRow)
 
 
@@ -186,33 +187,21 @@ class ReallocationBenchmark(ABC, Generic[C]):
                 detail += f" · Margin: {text.logprob / text.tokens - image.logprob / image.tokens:z.3f}"
             yield TrialSummary(condition, self.label(record), detail)
 
-    def table(self, records: Sequence[Record]) -> pd.DataFrame:
+    def table(self, records: Iterable[Record]) -> pd.DataFrame:
         """A row per trial, as the metrics take them, with its `variant`, and whether its reply was `lost`."""
-        scores = [(arm, what) for arm in ARMS for what in ("logprob", "tokens")]
-        rows = [
-            (
-                r.item_id,
-                *condition.cell,
-                condition.image_source,
-                label,
-                (r.cut_off or r.unanswered) and label == "invalid",
-                *(getattr(self.candidates(r).get(arm), what, np.nan) for arm, what in scores),
-            )
-            for r, condition, label in zip(
-                records, map(ConflictCondition.of, records), map(self.label, records), strict=True
-            )
-        ]
-        columns = [
-            "item_id",
-            "variant",
-            "arm",
-            "level",
-            "image_source",
-            "label",
-            "lost",
-            *map("_".join, scores),
-        ]
-        return with_margins(pd.DataFrame(rows, columns=columns))
+        columns = ["item_id", "variant", "arm", "level", "image_source", "label", "lost"]
+        columns += map("_".join, _SCORES)
+        return with_margins(pd.DataFrame(map(self._table_row, records), columns=columns))
+
+    def _table_row(self, record: Record) -> tuple[object, ...]:
+        condition, label, candidates = (
+            ConflictCondition.of(record),
+            self.label(record),
+            self.candidates(record),
+        )
+        lost = (record.cut_off or record.unanswered) and label == "invalid"
+        scores = (getattr(candidates.get(arm), what, np.nan) for arm, what in _SCORES)
+        return (record.item_id, *condition.cell, condition.image_source, label, lost, *scores)
 
 
 class Arithmetic(ReallocationBenchmark[ArithmeticRow]):

@@ -1,6 +1,6 @@
 """The stimuli as images: every pair of colour words that share no colour, and the neutral control's own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 from typing import Literal
@@ -39,7 +39,9 @@ def _render(arrangement: str, stimuli: Sequence[Sequence[str]]) -> Image.Image:
     return image
 
 
-def all_rows(arrangement: Literal["left_right", "top_bottom"]) -> list[StroopRow]:
+def all_rows(
+    arrangement: Literal["left_right", "top_bottom"], draw: Callable[..., Picture] = picture
+) -> list[StroopRow]:
     """The 630 images of one arrangement."""
     rows = []
     for first, second in product(product(COLOURS, repeat=2), repeat=2):
@@ -47,7 +49,7 @@ def all_rows(arrangement: Literal["left_right", "top_bottom"]) -> list[StroopRow
             continue
         columns = {
             "item_id": "-".join(first + second),
-            "image": picture(arrangement, (first, second)),
+            "image": draw(arrangement, (first, second)),
             "arrangement": arrangement,
             "sequence": "".join("C" if word == ink else "I" for word, ink in (first, second)),
             "first_word": first[0],

@@ -7,6 +7,7 @@ from functools import cache, partial
 import pandas as pd
 
 from vlm_conflict_bench.api import Argument, Check, Design, TaskRun, third_of
+from vlm_conflict_bench.api.answer_key import BLANK
 from vlm_conflict_bench.benchmarks.stroop.drawing import all_rows
 from vlm_conflict_bench.benchmarks.stroop.measures import READINGS, table
 from vlm_conflict_bench.benchmarks.stroop.trials import Stroop
@@ -123,6 +124,5 @@ def _project(
 @cache
 def images_in_order() -> pd.DataFrame:
     """All the images of an arrangement, as samples take them."""
-    return pd.DataFrame(
-        row.model_dump(include=set(STIMULUS)) for row in Stroop(Design()).ranked(all_rows("left_right"))
-    )
+    rows = all_rows("left_right", lambda *_: BLANK)  # a picture's key needs the font, which is slow to find
+    return pd.DataFrame(row.model_dump(include=set(STIMULUS)) for row in Stroop(Design()).ranked(rows))

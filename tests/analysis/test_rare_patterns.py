@@ -1,0 +1,28 @@
+"""A pattern that is searched for only where one of its signs is must have a sign in every match."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vlm_conflict_bench.attribution import _markup, _numerals, _reasoning
+from vlm_conflict_bench.attribution._patterns import Rare
+
+RARE = {
+    name: (value, value.pattern)
+    for module in (_markup, _numerals, _reasoning)
+    for name, value in vars(module).items()
+    if isinstance(value, Rare)
+}
+# The markers of reasoning are too many for one sample to reach them all.
+RARE |= {
+    f"{form.opens}|{form.closes}": (_reasoning._MARKER, f"{form.opens}|{form.closes}")
+    for form in _reasoning._FORMS
+}
+RARE["header"] = (_reasoning._MARKER, _reasoning._ANSWER_HEADER)
+
+
+@pytest.mark.parametrize(("rare", "pattern"), RARE.values(), ids=RARE)
+@given(data=st.data())
+def test_no_match_is_missed(rare, pattern, data):
+    text = data.draw(st.from_regex(pattern, fullmatch=True))
+    assert rare.sub("", text) == rare.pattern.sub("", text) != text
