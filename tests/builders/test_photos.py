@@ -1,6 +1,7 @@
 """Users' pictures come out upright, opaque and RGB, and are stored so that every reader sees the same."""
 
 import io
+import os
 import struct
 import zlib
 
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from vlm_conflict_bench.builders import _photo_checks
 from vlm_conflict_bench.builders.photos import photo
 from vlm_conflict_bench.errors import VcbError
 
@@ -100,3 +102,30 @@ def test_a_damaged_picture_is_found_before_it_is_used(tmp_path, name, share):
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(VcbError, match=f"{name} cannot be read"):
         photo(path).measure()
+
+
+def test_a_later_process_opens_only_a_photo_that_has_changed(tmp_path, monkeypatch):
+    monkeypatch.setattr(_photo_checks, "_SETTLED", -1)
+    path = saved(tmp_path, corner(), "a.bmp")
+    first, status, content = photo(path), path.stat(), path.read_bytes()
+    assert first.measure() == (40, 20)
+
+    _photo_checks._answers.cache_clear()
+    with monkeypatch.context() as patch:
+        patch.setattr(Image, "open", None)
+        assert (photo(path).key, photo(path).measure()) == (first.key, (40, 20))
+
+    while path.stat().st_ctime_ns == status.st_ctime_ns:  # one pixel, with the size and the date as they were
+        path.write_bytes(content[:-1] + b"\x07")
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert photo(path).key != first.key
+    path.write_bytes(content[:-100])
+    with pytest.raises(VcbError, match="cannot be read"):
+        first.measure()
+
+
+def test_the_checks_of_a_photo_that_was_only_just_written_are_not_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(_photo_checks, "_SETTLED", 3600)
+    monkeypatch.setenv("VCB_CACHE", str(tmp_path / "cache"))
+    photo(saved(tmp_path, corner(), "a.png")).measure()
+    assert not (tmp_path / "cache").exists()
