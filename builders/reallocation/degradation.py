@@ -2,10 +2,11 @@
 
 import random
 import string
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageEnhance, ImageFilter
 
 from vlm_conflict_bench.digests import digest
@@ -18,18 +19,33 @@ IMAGE_LADDER = {0: (0, 0, 1.0), 2: (1, 0, 1.0), 4: (2, 15, 1.0), 5: (3, 25, 0.7)
 # The chance that a character is substituted or deleted.
 TEXT_LADDER = {0: 0.0, 2: 0.08, 4: 0.18, 5: 0.35}
 _SUBSTITUTES = string.ascii_letters + string.digits
+_ITEMS_AT_HAND = 8
+"""An item's levels share their clean image and their noise, and several threads may each be at an item."""
 
 
 def degrade_image(image: Image.Image, level: int, seed: int) -> Image.Image:
     """Blur an RGB image, add noise, and lower its contrast."""
     radius, sigma, contrast = IMAGE_LADDER[level]
     if radius:
-        image = image.filter(ImageFilter.GaussianBlur(radius))
+        image = _blurred(image, radius)
     if sigma:
-        noisy = np.random.RandomState(seed).normal(0, sigma, (image.height, image.width, 3))
+        noisy = sigma * _noise(seed, image.height, image.width)
         noisy += np.asarray(image)
         image = Image.fromarray(noisy.clip(0, 255, out=noisy).astype(np.uint8))
     return image if contrast == 1 else ImageEnhance.Contrast(image).enhance(contrast)
+
+
+def _blurred(image: Image.Image, radius: int) -> Image.Image:
+    """A grey image gets the same pixels from blurring one band."""
+    blur, bands = ImageFilter.GaussianBlur(radius), image.split()
+    if all(band == bands[0] for band in bands[1:]):
+        return Image.merge(image.mode, [bands[0].filter(blur)] * len(bands))
+    return image.filter(blur)
+
+
+@lru_cache(maxsize=_ITEMS_AT_HAND)
+def _noise(seed: int, height: int, width: int) -> NDArray[np.float64]:
+    return np.random.RandomState(seed).standard_normal((height, width, 3))
 
 
 def corrupt_text(text: str, level: int, seed: int) -> str:
@@ -57,4 +73,9 @@ def conflict_columns(item_id: int, image: Picture, text: str, text_seed: int) ->
 
 
 def _degraded(image: Picture, level: int, seed: int) -> Image.Image:
-    return degrade_image(image.load(), level, seed)
+    return degrade_image(_loaded(image), level, seed)
+
+
+@lru_cache(maxsize=_ITEMS_AT_HAND)
+def _loaded(image: Picture) -> Image.Image:
+    return image.load()

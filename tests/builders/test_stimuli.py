@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageColor
+from PIL import Image, ImageColor, ImageEnhance, ImageFilter
 
 from vlm_conflict_bench.builders import stroop
 from vlm_conflict_bench.builders.context_memory import flags
 from vlm_conflict_bench.builders.reallocation import arithmetic, chartqa, table_drawing
-from vlm_conflict_bench.builders.reallocation.degradation import corrupt_text
+from vlm_conflict_bench.builders.reallocation.degradation import conflict_columns, corrupt_text
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.pictures import Picture
 
@@ -130,3 +130,16 @@ def test_no_two_flags_look_alike():
     distances = np.abs(small[:, None] - small[None]).mean(axis=(2, 3, 4)) + 99 * np.eye(len(small))
     assert len(small) >= 40
     assert distances.min() > 3
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_the_levels_of_a_grey_or_a_coloured_image_are_as_the_paper_makes_each_alone(mode):
+    pixels = np.random.default_rng(0).integers(256, size=(30, 50, 3), dtype=np.uint8)
+    image = Image.fromarray(pixels).convert(mode).convert("RGB")
+    columns = conflict_columns(7, Picture.of(image), "", 0)
+    for level, (radius, sigma, contrast) in {5: (3, 25, 0.7), 2: (1, 0, 1), 4: (2, 15, 1)}.items():
+        noisy = image.filter(ImageFilter.GaussianBlur(radius)) + np.random.RandomState(49).normal(
+            0, sigma, pixels.shape
+        )
+        due = ImageEnhance.Contrast(Image.fromarray(noisy.clip(0, 255).astype(np.uint8))).enhance(contrast)
+        assert columns[f"image_l{level}"].load() == due

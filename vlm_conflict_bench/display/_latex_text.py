@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 _SPECIAL = (
     {character: "\\" + character for character in "&%$#_{}"}
@@ -33,6 +34,7 @@ def escaped(text: str) -> str:
     return re.sub(r"--(?=[a-z])", "-{}-", plain) if "--" in text else plain  # an option, not a dash
 
 
+@lru_cache(maxsize=1 << 14)
 def width(text: str) -> float:
     """In em, or a little more."""
     return sum(_EMS.get(each, 0.8 if each.isascii() else 1.2) for each in _settable(text))

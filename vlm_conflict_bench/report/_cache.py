@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from vlm_conflict_bench.builders.sources import cache_folder
 from vlm_conflict_bench.disk import replacing
+
+_MOST_BYTES = 500_000_000
 
 
 def kept(name: str, make: Callable[[], bytes]) -> bytes:
@@ -12,7 +15,7 @@ def kept(name: str, make: Callable[[], bytes]) -> bytes:
 
     The name must hold a digest of all that the content follows from. A page needs no cache that can be written.
     """
-    path = cache_folder() / "reports" / name
+    path = _folder() / name
     with suppress(OSError):
         return path.read_bytes()
     content = make()
@@ -21,3 +24,17 @@ def kept(name: str, make: Callable[[], bytes]) -> bytes:
         with replacing(path) as draft:
             draft.write_bytes(content)
     return content
+
+
+def prune() -> None:
+    """Delete the oldest files until the rest fit the limit."""
+    with suppress(OSError):  # as when another report is pruning too
+        files = [(path.stat(), path) for path in _folder().iterdir()]
+        total = 0
+        for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
+            if (total := total + status.st_size) > _MOST_BYTES:
+                path.unlink()
+
+
+def _folder() -> Path:
+    return cache_folder() / "reports"

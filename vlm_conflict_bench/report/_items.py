@@ -40,7 +40,7 @@ class Item:
         """What was asked."""
         return self.trials.get(condition_key(record.condition))
 
-    @property
+    @cached_property
     def pictures(self) -> list[Picture]:
         """Those that the model was shown."""
         asked = filter(None, map(self.trial_of, self.records))

@@ -5,8 +5,9 @@ import heapq
 import io
 import math
 import os
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 
 from vlm_conflict_bench.digests import digest
@@ -34,36 +35,51 @@ def _webp(picture: Picture) -> bytes:
     return buffer.getvalue()
 
 
-def within_budget(tasks: Sequence[Sequence[Item]], budget: float, notes: list[str]) -> dict[Picture, str]:
-    """The pictures of as many items as so many bytes hold. `notes` gets what is left out.
+@contextmanager
+def within_budget(
+    tasks: Sequence[Sequence[Item]], budget: float, notes: list[str]
+) -> Iterator[Future[dict[Picture, str]]]:
+    """The pictures of as many items as so many bytes hold, made while the block runs. `notes` gets what is left out."""
+    with ThreadPoolExecutor(_THREADS + 1) as pool:
+        try:
+            yield pool.submit(_chosen, pool, tasks, budget, notes)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
-    The next item always comes from the task that has spent least, so small pictures are all included.
-    """
+
+def _chosen(
+    pool: Executor, tasks: Sequence[Sequence[Item]], budget: float, notes: list[str]
+) -> dict[Picture, str]:
+    """The next item always comes from the task that has spent least, so small pictures are all included."""
     if not budget:
         notes.append("The page holds no pictures, as --pictures-mb is 0.")
         return {}
     made: dict[Picture, str] = {}
-    begun: dict[Picture, Future[str]] = {}
+    begun: dict[Picture, Future[dict[Picture, str]]] = {}
     queue, total = [(0, index, 0) for index, items in enumerate(tasks) if items], 0
-    with ThreadPoolExecutor(_THREADS) as pool:
-        while queue:
-            spent, index, place = heapq.heappop(queue)
-            items = tasks[index]
-            for picture in (picture for item in items[place : place + _THREADS] for picture in item.pictures):
-                if picture not in begun:
-                    begun[picture] = pool.submit(compressed, picture)
-            try:
-                new = {each: begun[each].result() for each in items[place].pictures if each not in made}
-            except (VcbError, OSError) as error:
-                notes.append(f"Some pictures of {items[0].task} cannot be read: {first_line(error)}")
-                continue
-            if total + (size := sum(map(len, new.values()))) > budget:
-                share = f"Only {place} of the" if place else "None of the"
-                notes.append(f"{share} {len(items)} items of {items[0].task} have their pictures here.")
-                continue
-            made.update(new)
-            total += size
-            if place + 1 < len(items):
-                heapq.heappush(queue, (spent + size, index, place + 1))
-        pool.shutdown(cancel_futures=True)
+    while queue:
+        spent, index, place = heapq.heappop(queue)
+        items = tasks[index]
+        for item in items[
+            place : place + _THREADS
+        ]:  # one thread takes an item, as its pictures have much in common
+            if due := [picture for picture in item.pictures if picture not in begun]:
+                begun |= dict.fromkeys(due, pool.submit(_all_compressed, due))
+        try:
+            new = {each: begun[each].result()[each] for each in items[place].pictures if each not in made}
+        except (VcbError, OSError) as error:
+            notes.append(f"Some pictures of {items[0].task} cannot be read: {first_line(error)}")
+            continue
+        if total + (size := sum(map(len, new.values()))) > budget:
+            share = f"Only {place} of the" if place else "None of the"
+            notes.append(f"{share} {len(items)} items of {items[0].task} have their pictures here.")
+            continue
+        made.update(new)
+        total += size
+        if place + 1 < len(items):
+            heapq.heappush(queue, (spent + size, index, place + 1))
     return made
+
+
+def _all_compressed(pictures: Sequence[Picture]) -> dict[Picture, str]:
+    return {picture: compressed(picture) for picture in pictures}

@@ -72,7 +72,16 @@ class Report:
 def report_of(run: Run, files: Files, budget: float) -> Report:
     """The report, whose trials' pictures take at most `budget` bytes. `files` gets its downloads."""
     results, probes = run.results, probes_of(run.folder.path)
-    trials = browser(run.manifest, run.read_log(), Verdicts.of_run(run.folder.path), budget, probes)
+    parts: list[TaskPart] = []
+
+    def draw_tasks() -> None:
+        parts.extend(
+            _task_part(run, files, task) for task in dict.fromkeys(e.task for e in results.estimates)
+        )
+
+    trials = browser(
+        run.manifest, run.read_log(), Verdicts.of_run(run.folder.path), budget, probes, draw_tasks
+    )
     for note in trials.notes:
         say(note)
     estimates = tables.everything(results.estimates + [e for each in probes for e in each.estimates])
@@ -82,7 +91,7 @@ def report_of(run: Run, files: Files, budget: float) -> Report:
     return Report(
         run,
         [_card(run, files, spec, trials, budget > 0) for spec in specs],
-        [_task_part(run, files, task) for task in dict.fromkeys(e.task for e in results.estimates)],
+        parts,
         [(_probe_section(run, files, each), probe_tables.introduction(each)) for each in probes],
         _judge_section(run, files),
         trials,

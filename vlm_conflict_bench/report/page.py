@@ -13,11 +13,10 @@ from vlm_conflict_bench.disk import replacing
 from vlm_conflict_bench.display import page_environment, plots, theme
 from vlm_conflict_bench.display.tables import shown
 from vlm_conflict_bench.errors import VcbError
-from vlm_conflict_bench.report._report import report_of
+from vlm_conflict_bench.report._cache import prune
 from vlm_conflict_bench.report._runs import read_runs
 from vlm_conflict_bench.report._sections import Files
 from vlm_conflict_bench.report._settings import size_text
-from vlm_conflict_bench.report._study import study_of
 
 _SCRIPTS = {"page.html": ("zoom.js", "finding_trials.js", "browser.js"), "study.html": ("zoom.js",)}
 
@@ -58,12 +57,17 @@ def write_report(
             Path(place).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise VcbError(f"{place} cannot be made a folder: {error.strerror}.") from error
+    # These bring Matplotlib and pandas, so they come after the checks.
+    from vlm_conflict_bench.report._report import report_of
+    from vlm_conflict_bench.report._study import study_of
+
     made = Files(with_pdfs=export is not None)
     with plots.style():
         if alone:
             page = _rendered("page.html", made, report=report_of(runs[0], made, pictures_mb * 1e6))
         else:
             page = _rendered("study.html", made, study=study_of(runs, made, path.parent, pictures_mb > 0))
+    prune()
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", newline="\n")
     if export is not None:

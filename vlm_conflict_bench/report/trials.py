@@ -4,7 +4,7 @@ import base64
 import gzip
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,18 +44,26 @@ class Browser:
 
 
 def browser(
-    manifest: Manifest, log: Log, verdicts: Verdicts | None, budget: float, probes: Sequence[Probed] = ()
+    manifest: Manifest,
+    log: Log,
+    verdicts: Verdicts | None,
+    budget: float,
+    probes: Sequence[Probed] = (),
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> Browser:
-    """Every trial, and the pictures of as many items as `budget` bytes allow."""
+    """Every trial, and the pictures of as many items as `budget` bytes allow.
+
+    `meanwhile` is called while other threads make the pictures.
+    """
     notes: list[str] = []
     items = {task: items_of(task, manifest, log, verdicts, notes) for task in manifest.datasets}
-    pictures = within_budget(
-        [[each for each in own if each.records] for own in items.values()], budget, notes
-    )
-    packer = _Packer({picture: place for place, picture in enumerate(pictures)})
     by_id = {(item.task, item.item_id): item for own in items.values() for item in own}
-    for item in by_id.values():
-        packer.add_item(item)
+    asked, packer = [[each for each in own if each.records] for own in items.values()], _Packer()
+    with within_budget(asked, budget, notes) as coming:
+        meanwhile()
+        for item in by_id.values():
+            packer.add_item(item)
+        pictures = coming.result()
     for probed in probes:
         if len(probed.records) > _PROBE_RECORDS:
             notes.append(f"Only the first {_PROBE_RECORDS:,} records of {probed.title} are here.")
@@ -66,7 +74,7 @@ def browser(
             packer.add_probed(
                 probed, by_id.get((probed.task, item_id)) or Item(probed.task, item_id), records
             )
-    return Browser(packer.packed(), list(pictures.values()), notes, items)
+    return Browser(packer.packed(pictures), list(pictures.values()), notes, items)
 
 
 def address(record: Record, probe: str = "") -> str:
@@ -87,8 +95,7 @@ def reply_text(record: Record) -> str:
 class _Packer:
     """Many prompts and replies recur, so each text is kept once, and a trial has its number."""
 
-    def __init__(self, pictures: Mapping[Picture, int]) -> None:
-        self._pictures = pictures
+    def __init__(self) -> None:
         self._texts: dict[str, int] = {}
         self._trials: list[list[Any]] = []
         self._keys: dict[str, dict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
@@ -109,12 +116,16 @@ class _Packer:
             prompt = probed_prompt(probed, record, item.row) if item.row else None
             self._add(item, record, probed.name, seen, which, prompt, None)
 
-    def packed(self) -> str:
+    def packed(self, pictures: Iterable[Picture]) -> str:
+        """A picture is given by its place among those that the page holds, or as null."""
+        places = {picture: place for place, picture in enumerate(pictures)}
         tasks = {
             task: {"title": spec_for(task).task_title(task), **keys} for task, keys in self._keys.items()
         }
         data = json.dumps(
-            {"texts": list(self._texts), "tasks": tasks, "trials": self._trials}, separators=(",", ":")
+            {"texts": list(self._texts), "tasks": tasks, "trials": self._trials},
+            separators=(",", ":"),
+            default=places.get,
         )
         return base64.b64encode(gzip.compress(data.encode(), 5, mtime=0)).decode()
 
@@ -156,9 +167,7 @@ class _Packer:
 
     def _parts(self, prompt: Prompt, item: Item) -> list[Any]:
         return [
-            self._text(part)
-            if isinstance(part, str)
-            else [self._pictures.get(part), self._text(item.credits.get(part, ""))]
+            self._text(part) if isinstance(part, str) else [part, self._text(item.credits.get(part, ""))]
             for part in ((f"System: {prompt.system}",) if prompt.system else ()) + prompt.parts
         ]
 
