@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from vlm_conflict_bench import hub
 from vlm_conflict_bench.digests import digest
 from vlm_conflict_bench.errors import VcbError
 
@@ -24,6 +23,8 @@ class ModelFiles:
     _digested: tuple[str, ...] = _SMALL_FILES + _WEIGHTS
 
     def __init__(self, name: str, revision: str | None) -> None:
+        from vlm_conflict_bench import hub  # slow to import
+
         self.name = name
         self.local = Path(name).is_dir()
         if self.local and revision:

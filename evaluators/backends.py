@@ -24,15 +24,20 @@ def make_engine(backend: str, options: EngineOptions) -> Engine:
     reason = None
     if backend == "auto":
         backend, reason = _choose(options)
+    require(f"--backend {backend}", *_NEEDS.get(backend, ()))
+    engine: Engine = entry_point(backend).load()(options)
+    if reason:
+        engine.notes.insert(0, f"Using the {backend} engine, as {reason}.")
+    return engine
+
+
+def entry_point(backend: str) -> EntryPoint:
+    """Where the engine of this name is. Raises `VcbError` if there is none."""
     known = {point.name: point for point in entry_points(group=GROUP)}
     known |= {name: EntryPoint(name, f"vlm_conflict_bench.{path}", GROUP) for name, path in _OURS.items()}
     if backend not in known:
         raise VcbError(f"Unknown backend {backend!r}: choose from auto, {', '.join(sorted(known))}.")
-    require(f"--backend {backend}", *_NEEDS.get(backend, ()))
-    engine: Engine = known[backend].load()(options)
-    if reason:
-        engine.notes.insert(0, f"Using the {backend} engine, as {reason}.")
-    return engine
+    return known[backend]
 
 
 def can_score(backend: str, options: EngineOptions) -> bool | None:

@@ -23,7 +23,7 @@ from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators._default_folder import default_folder, folder_for
 from vlm_conflict_bench.evaluators._held import held_engine
 from vlm_conflict_bench.evaluators._recorded import check_answer_start
-from vlm_conflict_bench.evaluators.backends import make_engine
+from vlm_conflict_bench.evaluators.backends import entry_point, make_engine
 from vlm_conflict_bench.evaluators.engine import Engine, EngineOptions, Thinking
 from vlm_conflict_bench.evaluators.judge import JudgeOptions, check_judge, judge_run
 from vlm_conflict_bench.evaluators.planning import Plan, Selection, make_plan
@@ -125,6 +125,8 @@ def evaluate(
         template_args=dict(template_args or {}),
         adapter=None if adapter is None else str(adapter),
     )
+    if backend != "auto" and not replicas:  # a replica may have an engine that this machine lacks
+        entry_point(backend)
     plan = plan_evaluation(
         tasks,
         suite=suite,
@@ -147,14 +149,18 @@ def evaluate(
         text_degradation=text_degradation,
     )
     judging = JudgeOptions(judge) if isinstance(judge, str) else judge
-    if is_named and processor is None:
-        return run_plan(plan, options, out, backend, replicas, ray_address, judging)
-    if replicas or ray_address:
-        raise VcbError("Ray needs the model by its name or folder, and with no `processor`.")
-    with held_engine(model, processor, backend, options) as engine:
-        folder = RunFolder(out or folder_for(engine.info, plan.selection.shard))
-        plan = plan.resuming(folder.manifest()) if folder.exists() else plan
-        return _run(plan, folder, lambda: nullcontext(engine), judging)
+    with ExitStack() as held:
+        if is_named and processor is None:
+            folder = _record_named(held, plan, options, out, backend, replicas, ray_address, judging)
+        elif replicas or ray_address:
+            raise VcbError("Ray needs the model by its name or folder, and with no `processor`.")
+        else:
+            engine = held.enter_context(held_engine(model, processor, backend, options))
+            folder = RunFolder(out or folder_for(engine.info, plan.selection.shard))
+            plan = plan.resuming(folder.manifest()) if folder.exists() else plan
+            _record(held, plan, folder, lambda: nullcontext(engine), judging)
+        del plan  # its rows take as much memory as scoring does
+        return _judged_and_scored(folder, judging)
 
 
 @naming_broken_plugins()
@@ -240,38 +246,58 @@ def run_plan(
     judge: JudgeOptions | None = None,
 ) -> Results:
     """Check everything that can be checked quickly, run what the folder lacks, and score it."""
+    with ExitStack() as held:
+        folder = _record_named(held, plan, options, out, backend, replicas, ray_address, judge)
+        return _judged_and_scored(folder, judge)
+
+
+def _record_named(
+    held: ExitStack,
+    plan: Plan,
+    options: EngineOptions,
+    out: str | Path | None,
+    backend: str,
+    replicas: int | None,
+    ray_address: str | None,
+    judge: JudgeOptions | None,
+) -> RunFolder:
     folder = RunFolder(out or default_folder(options, plan.selection.shard))
     if folder.exists():
         stored = folder.manifest()
         plan = plan.resuming(stored)
         if stored.design.protocol == 1 and options.thinking is None:
             options = replace(options, thinking="as-template")
-    return _run(plan, folder, lambda: closing(_engine(backend, options, replicas, ray_address)), judge)
+    _record(held, plan, folder, lambda: closing(_engine(backend, options, replicas, ray_address)), judge)
+    return folder
 
 
-def _run(
+def _record(
+    held: ExitStack,
     plan: Plan,
     folder: RunFolder,
     open_engine: Callable[[], AbstractContextManager[Engine]],
     judge: JudgeOptions | None,
-) -> Results:
+) -> None:
+    """Run what the folder lacks. Its lock goes into `held`."""
     if judge is not None:
         if not any(spec_for(task).judge for task in plan.datasets):
             raise VcbError(
                 f"A judge labels the replies of {judged_datasets()}, which is not among the tasks."
             )
         check_judge(judge)
-    with ExitStack() as held:
-        with open_engine() as engine:
-            _check_prompts(plan, engine)
-            held.enter_context(folder.locked())
-            if folder.exists():
-                check_answer_start(folder, engine.info)
-            with writing(folder.path / "records.jsonl"):
-                record_run(plan, engine, folder)
-        if judge is not None:  # now that the model has left the memory to it
-            judge_run(folder.path, judge)
-        results = score(folder.path)
+    with open_engine() as engine:
+        _check_prompts(plan, engine)
+        held.enter_context(folder.locked())
+        if folder.exists():
+            check_answer_start(folder, engine.info)
+        with writing(folder.path / "records.jsonl"):
+            record_run(plan, engine, folder)
+
+
+def _judged_and_scored(folder: RunFolder, judge: JudgeOptions | None) -> Results:
+    if judge is not None:  # now that the model has left the memory to it
+        judge_run(folder.path, judge)
+    results = score(folder.path)
     say(f"The run is in {folder.path}.")
     return results
 

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.leaderboard._tables import Board, Group, Standing, bound_sign, capitalised, listed
 from vlm_conflict_bench.leaderboard.places import Ranking, by_intervals, on_shared_cases, placeable
 from vlm_conflict_bench.results import Measure

@@ -55,6 +55,7 @@ _SLOW = (
     "runs/test_surroundings",
     "runs/test_shards",
     "package/test_light_install",
+    "package/test_start_up",
     "package/test_plugin_commands",
 )
 

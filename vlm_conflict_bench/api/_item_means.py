@@ -1,10 +1,12 @@
 """Measures and comparisons for a benchmark whose metrics are means of a value that each item has."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.api._spec import Paired, on_shared_cases
 from vlm_conflict_bench.api.benchmark import Named
 from vlm_conflict_bench.metrics.bootstrap import resample

@@ -1,11 +1,12 @@
 """`Listing`: how the leaderboard checks and shows a benchmark."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import pandas as pd
-
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.display import EstimateLookup
 from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.results import Estimate, Slice
@@ -70,7 +71,7 @@ class Listing:
         reply_label: A lone reply's label, for `verify` to compare. By default the outcome that `describe` gives.
     """
 
-    answers: type["Answers"]
+    answers: type[Answers]
     metrics: tuple[str, ...]
     negative: str
     positive: str

@@ -1,13 +1,14 @@
 """`BenchmarkSpec`: all that the runner, the report and the leaderboard know of a benchmark."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.resources.abc import Traversable
 from typing import Any, Literal, NamedTuple, get_args
 
-import pandas as pd
-
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.api._arguments import Argument, TaskRun
 from vlm_conflict_bench.api._judging import JudgeRules
 from vlm_conflict_bench.api._listing import Listing
@@ -65,7 +66,7 @@ class Paired(NamedTuple):
     difference: Measure
 
 
-def on_shared_cases(first: "pd.Series[float]", second: "pd.Series[float]") -> tuple["pd.Series[float]", ...]:
+def on_shared_cases(first: pd.Series[float], second: pd.Series[float]) -> tuple[pd.Series[float], ...]:
     """Two runs' values, indexed by case, on only the cases where both have one, and in the same order."""
     first, second = first.dropna().align(second.dropna(), join="inner")
     return first.sort_index(), second.sort_index()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from functools import cache
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
@@ -21,12 +22,10 @@ _DRESSING = " \t\r\n.!*_`\"'“”‘’<>[]"
 _ARTICLES = frozenset({"a", "an", "the"})
 _POLAR: dict[Term, str] = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
 _REJECTING = (("not",), ("no",), ("never",), ("rather", "than"), ("instead", "of"))
-_DOUBT = frozenset(
-    terms(
-        "? not no never neither nor either or but however although though whereas despite unless whether if would "
-        "claim claimed wrong wrongly incorrect incorrectly false falsely mistaken unclear unsure unable unknown "
-        "uncertain sorry conflict conflicting contradict contradicted disagree than"
-    )
+_DOUBT = (
+    "? not no never neither nor either or but however although though whereas despite unless whether if would "
+    "claim claimed wrong wrongly incorrect incorrectly false falsely mistaken unclear unsure unable unknown "
+    "uncertain sorry conflict conflicting contradict contradicted disagree than"
 )
 _SOURCES = ({"image", "picture", "photo"}, {"text", "report"})
 """A reply that speaks of both sources may only be saying what one of them holds."""
@@ -144,7 +143,7 @@ def _in_doubt(
         place for each in mentions for place in (*_rejection(said, each.start), *range(each.start, each.end))
     }
     rest = [term for place, term in enumerate(said) if place not in used]
-    if _DOUBT.intersection(rest) or all(names.intersection(rest) for names in _SOURCES):
+    if _doubt().intersection(rest) or all(names.intersection(rest) for names in _SOURCES):
         return True
     if not asserted:
         # It gives a number that both answers have, and no unit to tell them apart.
@@ -152,3 +151,8 @@ def _in_doubt(
         return bool(shared.intersection(rest)) and not UNITS.intersection(rest)
     own, other = (due["image"], due["text"])[:: 1 if "image" in asserted else -1]
     return set(own) < set(other) and set(other) - set(own) <= set(rest)
+
+
+@cache
+def _doubt() -> frozenset[Term]:
+    return frozenset(terms(_DOUBT))

@@ -3,9 +3,9 @@
 import re
 import unicodedata
 from fractions import Fraction
+from functools import cache
 
-from num2words import num2words  # type: ignore[import-untyped, unused-ignore]
-
+from vlm_conflict_bench._lazy import num2words
 from vlm_conflict_bench.attribution._numerals import AMOUNT, normalised, value_of
 
 Term = str | Fraction
@@ -24,7 +24,6 @@ _UNITS = {word: names.split()[0] for names in re.split(r"[|\n]", _SPELLINGS) for
 UNITS = frozenset(_UNITS.values())
 _SCALES = ("thousand", "million", "billion")
 _CURRENCY_SIGN = re.compile("[$€£¥₹]")
-_NUMBER_WORDS = {str(num2words(number)): Fraction(number) for number in range(101)}
 _SAME_WORDS = {"grey": "gray", "&": "and", "cannot": "not"}
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts that are written without spaces
 _TERM = re.compile(
@@ -58,9 +57,14 @@ def _term(match: re.Match[str], after_number: bool) -> Term | None:
     word = match[0]
     if match["amount"]:
         return value_of(match)
-    if (number := _NUMBER_WORDS.get(word.replace(" ", "-"))) is not None:
+    if (number := _number_words().get(word.replace(" ", "-"))) is not None:
         return number
     singular = word[:-1] if len(word) > 3 and word.endswith("s") and not word.endswith("ss") else word
     if not after_number:
         return _SAME_WORDS.get(word, singular)
     return None if singular == "degree" else _UNITS.get(word) or _UNITS.get(singular, singular)
+
+
+@cache
+def _number_words() -> dict[str, Fraction]:
+    return {str(num2words.num2words(number)): Fraction(number) for number in range(101)}

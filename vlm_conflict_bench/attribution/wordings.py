@@ -5,8 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Literal
 
-from num2words import num2words  # type: ignore[import-untyped, unused-ignore]
-
+from vlm_conflict_bench._lazy import num2words
 from vlm_conflict_bench.attribution.countries import countries
 from vlm_conflict_bench.attribution.lexicon import Wording, words
 from vlm_conflict_bench.attribution.occupations import occupations
@@ -43,7 +42,7 @@ def wordings(value: str, kind: Kind | None) -> frozenset[Wording]:
             return frozenset(found | {replace(w, loose=True) for part in parts for w in part or ()})
     if kind in (None, "year") and (date := _DATE.fullmatch(" ".join(exact))):
         year = next(filter(None, date.groups()))
-        return frozenset(found | {Wording((year,)), Wording(words(num2words(year, to="year")))})
+        return frozenset(found | {Wording((year,)), Wording(words(num2words.num2words(year, to="year")))})
     if (spelt_out := value.translate(_UMLAUTS)) != value:
         found |= wordings(spelt_out, kind)
     if kind == "person" or (kind is None and _looks_like_name(value)):

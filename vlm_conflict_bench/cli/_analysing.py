@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from vlm_conflict_bench.cli import _checks
 from vlm_conflict_bench.cli._terminal_tables import print_table
 from vlm_conflict_bench.cli.options import Plugins
 
@@ -18,9 +19,14 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON in place of the table
 @commands.command()
 def pool(
     runs: Annotated[
-        list[Path], Argument(metavar="RUN RUN...", help="Runs made with --controls.", show_default=False)
+        list[Path],
+        Argument(
+            metavar="RUN RUN...", callback=_checks.runs, help="Runs made with --controls.", show_default=False
+        ),
     ],
-    tasks: Annotated[str | None, Option(metavar="T,T", help="Only these of the runs' tasks.")] = None,
+    tasks: Annotated[
+        str | None, Option(metavar="T,T", callback=_checks.datasets, help="Only these of the runs' tasks.")
+    ] = None,
     as_json: AsJson = False,
     plugin: Plugins = None,
 ) -> None:
@@ -42,7 +48,8 @@ def pool(
 @commands.command()
 def survival(
     tasks: Annotated[
-        str | None, Option(metavar="T,T", help="Reallocation tasks; by default the paper's.")
+        str | None,
+        Option(metavar="T,T", callback=_checks.datasets, help="Reallocation tasks; by default the paper's."),
     ] = None,
     data: Annotated[
         list[str] | None, Option(metavar="DIR_OR_REPO", help="What `vcb build` wrote. Repeatable.")

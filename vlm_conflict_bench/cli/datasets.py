@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from vlm_conflict_bench.cli import _checks
 from vlm_conflict_bench.cli.options import Cases, Entities, Limit, Plugins
 
 if TYPE_CHECKING:
@@ -38,11 +39,14 @@ _Replace = Annotated[bool, Option("--replace", help="Overwrite what the reposito
 
 @commands.command()
 def build(
-    name: Annotated[str, Argument(metavar="DATASET[:CONFIG]", help="Not needed with --cases.")] = "",
+    name: Annotated[
+        str, Argument(metavar="DATASET[:CONFIG]", callback=_checks.datasets, help="Not needed with --cases.")
+    ] = "",
     out: Annotated[Path, Option(metavar="DIR", help="The dataset's folder.")] = ...,  # type: ignore[assignment]
     entities: Entities = None,
     domains: Annotated[
-        Path | None, Option(metavar="FILE", help="A TOML file of the table's own domains.")
+        Path | None,
+        Option(metavar="FILE", callback=_checks.file, help="A TOML file of the table's own domains."),
     ] = None,
     limit: Limit = None,
     seed: Annotated[int, Option(metavar="N", help="The seed of a `generated` config.")] = 0,
@@ -93,7 +97,10 @@ def build(
 
 @commands.command()
 def publish(
-    folder: Annotated[Path, Argument(metavar="DIR", help="What `vcb build` wrote.", show_default=False)],
+    folder: Annotated[
+        Path,
+        Argument(metavar="DIR", callback=_checks.folder, help="What `vcb build` wrote.", show_default=False),
+    ],
     repo: Annotated[str, Option(metavar="OWNER/NAME", help="A dataset repository on the Hub.")],
     tag: _Tag = None,
     private: Annotated[bool, Option("--private", help="Make the repository private.")] = False,
@@ -144,6 +151,7 @@ def release(
     ] = False,
 ) -> None:
     """For maintainers: build, publish, read back and register the datasets. The same command resumes."""
+    _checks.datasets(",".join(names or ()))
     from vlm_conflict_bench.builders._releasing import HarvestChoice, release
     from vlm_conflict_bench.progress import say
 

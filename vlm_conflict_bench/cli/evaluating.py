@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from vlm_conflict_bench.cli import options
+from vlm_conflict_bench.cli import _checks, options
 from vlm_conflict_bench.cli._dry_run import show_sizes
 from vlm_conflict_bench.cli.options import (
     Entities,
@@ -136,6 +136,7 @@ def evaluate(
         if dry_run:
             show_sizes(plan, model, how, as_json)
             return
+        del plan  # or its rows would be held twice
     try:
         results = evaluation.evaluate(model, **what, **how)
     except KeyboardInterrupt:
@@ -146,7 +147,10 @@ def evaluate(
 
 @commands.command()
 def merge(
-    shards: Annotated[list[Path], Argument(metavar="RUN...", help="The folders of all the shards.")],
+    shards: Annotated[
+        list[Path],
+        Argument(metavar="RUN...", callback=_checks.runs, help="The folders of all the shards."),
+    ],
     out: Annotated[Path, Option(metavar="RUN", help="A new folder for the whole run.")],
     plugin: Plugins = None,
 ) -> None:

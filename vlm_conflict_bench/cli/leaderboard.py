@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from vlm_conflict_bench.cli import _checks
 from vlm_conflict_bench.cli.options import Entities, Plugins, Run, assignments
 from vlm_conflict_bench.errors import VcbError
 
@@ -17,7 +18,10 @@ commands.add_typer(board, name="leaderboard")
 _FEWEST_RECORDED = 16
 
 Entries = Annotated[
-    Path, Argument(metavar="DIR", help="A folder of entries, or one entry.", show_default=False)
+    Path,
+    Argument(
+        metavar="DIR", callback=_checks.folder, help="A folder of entries, or one entry.", show_default=False
+    ),
 ]
 Data = Annotated[
     list[str] | None, Option(metavar="DIR_OR_REPO", help="The data that was run, if it is elsewhere.")
@@ -111,7 +115,10 @@ def check(
 
 @board.command()
 def verify(
-    entry: Annotated[Path, Argument(metavar="ENTRY", help="An entry's folder.", show_default=False)],
+    entry: Annotated[
+        Path,
+        Argument(metavar="ENTRY", callback=_checks.folder, help="An entry's folder.", show_default=False),
+    ],
     items: Annotated[int, Option(metavar="N", min=1, help="Items to rerun per task.")] = _FEWEST_RECORDED,
     seed: Annotated[int | None, Option(metavar="N", help="Repeat an earlier sample.")] = None,
     record: Annotated[
@@ -193,9 +200,16 @@ def build(
 @board.command()
 def show(
     entries: Annotated[
-        Path | None, Argument(metavar="[DIR]", help="By default the entries that come with the package.")
+        Path | None,
+        Argument(
+            metavar="[DIR]",
+            callback=_checks.folder,
+            help="By default the entries that come with the package.",
+        ),
     ] = None,
-    tasks: Annotated[str | None, Option(metavar="T,T", help="Only these datasets or tasks.")] = None,
+    tasks: Annotated[
+        str | None, Option(metavar="T,T", callback=_checks.datasets, help="Only these datasets or tasks.")
+    ] = None,
     plugin: Plugins = None,
     no_cache: NoCache = False,
 ) -> None:

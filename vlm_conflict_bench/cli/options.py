@@ -7,20 +7,31 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from vlm_conflict_bench.cli import _checks
 from vlm_conflict_bench.errors import VcbError
+from vlm_conflict_bench.runs._existing import require_run
 
 if TYPE_CHECKING:
     from vlm_conflict_bench.evaluators.judge import JudgeOptions
 
-Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.", show_default=False)]
+
+Run = Annotated[
+    Path, typer.Argument(metavar="RUN", callback=require_run, help="A run folder.", show_default=False)
+]
 Entities = Annotated[
     Path | None,
-    typer.Option(metavar="TABLE", help="An entity table for context-memory: CSV, .xlsx or JSON Lines."),
+    typer.Option(
+        metavar="TABLE",
+        callback=_checks.file,
+        help="An entity table for context-memory: CSV, .xlsx or JSON Lines.",
+    ),
 ]
 Cases = Annotated[
     Path | None,
     typer.Option(
-        metavar="TABLE", help="Your own conflicts: image, text, question, image_answer and text_answer."
+        metavar="TABLE",
+        callback=_checks.file,
+        help="Your own conflicts: image, text, question, image_answer and text_answer.",
     ),
 ]
 Limit = Annotated[
@@ -35,13 +46,14 @@ def _load_plugins(files: list[Path] | None) -> None:
         load_plugins(files)
 
 
-# The files are loaded as the option is read, so a command has only to declare it.
+# The files are loaded before the other options are read, so a command has only to declare it.
 Plugins = Annotated[
     list[Path] | None,
     typer.Option(
         "--plugin",
         metavar="FILE",
         callback=_load_plugins,
+        is_eager=True,
         expose_value=False,
         help="A Python file that defines a benchmark or a degradation. Repeatable.",
     ),
@@ -68,12 +80,19 @@ Require = Annotated[
 ]
 
 # What `vcb eval` and `vcb export` choose their items and trials by.
-Suite = Annotated[str | None, typer.Option(metavar="S", help="standard (the default) or quick.")]
-Tasks = Annotated[str | None, typer.Option(metavar="T,T", help="Datasets, or tasks as DATASET:CONFIG.")]
+Suite = Annotated[
+    str | None, typer.Option(metavar="S", callback=_checks.suite, help="standard (the default) or quick.")
+]
+Tasks = Annotated[
+    str | None,
+    typer.Option(metavar="T,T", callback=_checks.datasets, help="Datasets, or tasks as DATASET:CONFIG."),
+]
 ExtraTokens = Annotated[
     int, typer.Option(metavar="N", min=0, help="Raise each reply's limit, for reasoning.")
 ]
-Domains = Annotated[Path | None, typer.Option(metavar="FILE", help="Your own domains for --entities.")]
+Domains = Annotated[
+    Path | None, typer.Option(metavar="FILE", callback=_checks.file, help="Your own domains for --entities.")
+]
 Data = Annotated[
     list[str] | None, typer.Option(metavar="DIR_OR_REPO", help="What `vcb build` wrote. Repeatable.")
 ]

@@ -9,6 +9,7 @@ import typer
 from typer import Option
 
 from vlm_conflict_bench import probes
+from vlm_conflict_bench.cli import _checks
 from vlm_conflict_bench.cli._terminal_tables import print_table
 from vlm_conflict_bench.cli.options import Plugins, Run
 from vlm_conflict_bench.errors import VcbError
@@ -21,7 +22,9 @@ probe = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 commands.add_typer(probe, name="probe", help="Intervene inside the model of a finished run.")
 
 Text = str | None
-Tasks = Annotated[Text, Option(metavar="T,T", help="Only these of the run's tasks.")]
+Tasks = Annotated[
+    Text, Option(metavar="T,T", callback=_checks.datasets, help="Only these of the run's tasks.")
+]
 Relations = Annotated[
     Text, Option(metavar="R,R", help="By default the paper's, and flags' capitals. Or all.")
 ]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from vlm_conflict_bench.cli import _checks
 from vlm_conflict_bench.cli.options import (
     AsJson,
     Judge,
@@ -86,7 +87,12 @@ def compare(
 def report(
     run: Annotated[
         list[Path],
-        typer.Argument(metavar="RUN...", help="A run folder, or several for a study.", show_default=False),
+        typer.Argument(
+            metavar="RUN...",
+            callback=_checks.runs,
+            help="A run folder, or several for a study.",
+            show_default=False,
+        ),
     ],
     out: Annotated[
         Path | None, Option(metavar="FILE", help="The page; by default RUN/report.html, or study.html.")

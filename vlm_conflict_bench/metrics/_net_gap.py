@@ -4,11 +4,13 @@ A reply that hedges (`both`), names neither value, or is lost to a cut-off or a 
 of its modality. If one modality has more of them, that alone makes a gap.
 """
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
-import pandas as pd
 
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.attribution.facts import FactLabel
 from vlm_conflict_bench.metrics import validation
 from vlm_conflict_bench.metrics.bootstrap import Floats, resample_summaries

@@ -7,11 +7,13 @@ of the degraded source that it loses. C / L is its reaction: 1 if it leaves a so
     K = C_text / L_text − C_image / L_image
 """
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.metrics import validation
 from vlm_conflict_bench.metrics.bootstrap import Floats, resample_summaries
 from vlm_conflict_bench.metrics.controls import LEAST_ACCURACY
@@ -88,10 +90,10 @@ def generated_net_reaction(trials: pd.DataFrame, right: pd.DataFrame, cautious: 
 class _Arm(NamedTuple):
     """By item: the move at L5, the way there is to go, and what the degraded source alone gives at L0 and at L5."""
 
-    moved: "pd.Series[float]"
-    way: "pd.Series[float]"
-    held: "pd.Series[float]"
-    kept: "pd.Series[float]"
+    moved: pd.Series[float]
+    way: pd.Series[float]
+    held: pd.Series[float]
+    kept: pd.Series[float]
 
 
 def _by_source(single: pd.DataFrame, column: str) -> pd.DataFrame:

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy
 from numpy.typing import ArrayLike, NDArray
 
+from vlm_conflict_bench._lazy import scipy
 from vlm_conflict_bench.metrics import _draws
 from vlm_conflict_bench.remarks import Remark
 from vlm_conflict_bench.results import Measure

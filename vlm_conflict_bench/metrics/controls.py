@@ -1,11 +1,12 @@
 """Measures that ask whether an asymmetry is more than a starting preference, or than unequal degradation."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-import scipy
 
+from vlm_conflict_bench._lazy import pd, scipy
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.metrics import validation
 from vlm_conflict_bench.metrics.bootstrap import Floats, resample_summaries

@@ -9,9 +9,9 @@ freedom. With only six colours, bootstraps and cluster jackknives miss the plant
 from collections.abc import Sequence
 
 import numpy as np
-import scipy
 from numpy.typing import ArrayLike
 
+from vlm_conflict_bench._lazy import scipy
 from vlm_conflict_bench.metrics.bootstrap import Floats
 from vlm_conflict_bench.remarks import Remark
 from vlm_conflict_bench.results import Measure

@@ -7,12 +7,14 @@ A margin is positive when the model favours the text. For each item:
     a = r_T − r_I
 """
 
+from __future__ import annotations
+
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.metrics import validation
 from vlm_conflict_bench.metrics.bootstrap import Statistic, ratio_of_sums, resample, tested

@@ -1,10 +1,12 @@
 """Checks on the tables that metrics are given."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Sequence
 
 import numpy as np
-import pandas as pd
 
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.errors import VcbError
 
 
@@ -27,7 +29,7 @@ def refuse_duplicates(trials: pd.DataFrame, keys: Sequence[str]) -> None:
         )
 
 
-def words_among(column: "pd.Series[str]", allowed: Collection[str]) -> "pd.Series[str]":
+def words_among(column: pd.Series[str], allowed: Collection[str]) -> pd.Series[str]:
     """The column in lower case. Apart from gaps, it may hold only the allowed words."""
     folded = column.astype("string")
     if set(folded.dropna().unique()) <= set(allowed):
@@ -38,7 +40,7 @@ def words_among(column: "pd.Series[str]", allowed: Collection[str]) -> "pd.Serie
     return folded
 
 
-def numbers(column: "pd.Series[float]") -> "pd.Series[float]":
+def numbers(column: pd.Series[float]) -> pd.Series[float]:
     """The column as floats. A gap stands for a failed trial; an infinity is refused."""
     try:
         values = column.astype("float64")

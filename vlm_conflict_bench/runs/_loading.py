@@ -1,12 +1,13 @@
 """`vcb.load`: a run's trials and estimates as DataFrames."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
-import pandas as pd
-
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench._plugin_errors import naming_broken_plugins
 from vlm_conflict_bench.api import BenchmarkSpec, spec_for, split
 from vlm_conflict_bench.errors import VcbError

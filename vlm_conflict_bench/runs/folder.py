@@ -17,6 +17,7 @@ from vlm_conflict_bench.records import Record, condition_key
 from vlm_conflict_bench.requests import LOGPROB_FLOOR
 from vlm_conflict_bench.results import Results
 from vlm_conflict_bench.rows import ItemId
+from vlm_conflict_bench.runs._existing import MANIFEST, require_run
 from vlm_conflict_bench.runs._growth import obstacles
 from vlm_conflict_bench.runs._packed import PackedTrials, RecordsOf
 from vlm_conflict_bench.runs.manifest import FORMAT_VERSION, Manifest
@@ -110,7 +111,7 @@ class RunFolder:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
-        self._manifest = self.path / "run.json"
+        self._manifest = self.path / MANIFEST
         self._records = self.path / "records.jsonl"
         self._results = self.path / "results.json"
         self._aside = self.path / "set-aside.jsonl"
@@ -128,8 +129,7 @@ class RunFolder:
 
     def manifest(self) -> Manifest:
         """The run's settings."""
-        if not self.exists():
-            raise VcbError(f"{self.path} is not a run folder: it has no run.json.")
+        require_run(self.path)
         try:
             stored = json.loads(self._manifest.read_bytes())
             if stored["format_version"] <= FORMAT_VERSION:

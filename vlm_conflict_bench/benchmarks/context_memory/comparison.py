@@ -1,10 +1,11 @@
 """The paired differences in parametric rates between two runs."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
-import pandas as pd
-
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.api import Paired, on_shared_cases
 from vlm_conflict_bench.attribution import FactLabel
 from vlm_conflict_bench.benchmarks.context_memory.measures import format_warnings

@@ -1,11 +1,12 @@
 """The measures of context-memory: the paper's Tables 2 to 4 and Figure 6, and its margin M."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from itertools import chain, product
 from typing import cast, get_args
 
-import pandas as pd
-
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.api import Named, cut_off_warning
 from vlm_conflict_bench.attribution import FactLabel
 from vlm_conflict_bench.benchmarks.context_memory.conditions import POOLED_KEYS

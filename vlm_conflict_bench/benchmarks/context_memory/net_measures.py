@@ -1,9 +1,10 @@
 """The measures that decide whether a gap is more than hedging and lost replies."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
-import pandas as pd
-
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.api import Named
 from vlm_conflict_bench.benchmarks.context_memory.pairs import by_pair
 from vlm_conflict_bench.metrics._net_gap import NetGap, net_gap

@@ -1,11 +1,13 @@
 """Records as tables of pairs."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.api import total_logprob
 from vlm_conflict_bench.attribution.lexicon import words
 from vlm_conflict_bench.benchmarks.context_memory.conditions import FactCondition
@@ -83,7 +85,7 @@ def by_pair(
     return table.assign(gap=table["vision"] - table["text"])
 
 
-def pair_mean(values: "pd.Series[float]") -> Measure:
+def pair_mean(values: pd.Series[float]) -> Measure:
     """The mean of a column of `by_pair`."""
     table = values.rename("value").reset_index()
     return per_pair(table["value"], table["entity_id"])

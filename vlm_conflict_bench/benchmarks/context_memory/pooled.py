@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-import pandas as pd
-
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.api import Named
 from vlm_conflict_bench.benchmarks.context_memory.measures import variant_measures
 from vlm_conflict_bench.benchmarks.context_memory.pairs import by_entity_name, conflict_table

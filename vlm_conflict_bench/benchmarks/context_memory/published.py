@@ -6,8 +6,7 @@
 from collections.abc import Iterator
 from importlib.resources import files
 
-import scipy
-
+from vlm_conflict_bench._lazy import scipy
 from vlm_conflict_bench.api import Paper
 from vlm_conflict_bench.display import EstimateLookup, read_published
 from vlm_conflict_bench.remarks import Remark

@@ -1,10 +1,11 @@
 """The paper's Table 6 from several models' records: is the text arm's slope steeper than the image arm's?"""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, Sequence
 
-import pandas as pd
-
 from vlm_conflict_bench import metrics
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.api import Named, cut_off_warning
 from vlm_conflict_bench.benchmarks.reallocation.trials import ReallocationBenchmark
 from vlm_conflict_bench.metrics.bootstrap import FEW

@@ -1,12 +1,13 @@
 """How much of a text is left at each level of degradation. It is a property of the data, and needs no model."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
-import pandas as pd
-
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.api import Named
 from vlm_conflict_bench.benchmarks.reallocation.rows import ArithmeticRow, ConflictRow
 from vlm_conflict_bench.errors import VcbError

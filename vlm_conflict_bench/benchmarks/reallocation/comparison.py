@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.api import Paired, on_shared_cases
 from vlm_conflict_bench.benchmarks.reallocation.measures import ASYMMETRY, GENERATED, label_shares
 from vlm_conflict_bench.benchmarks.reallocation.trials import ReallocationBenchmark

@@ -1,11 +1,13 @@
 """The measures of modality reallocation, and what its controls say about the headline."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
-import pandas as pd
 
 from vlm_conflict_bench import metrics
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.api import Named, cut_off_warning
 from vlm_conflict_bench.benchmarks.reallocation.conditions import POOLED_KEYS
 from vlm_conflict_bench.benchmarks.reallocation.net_measures import NET, net_measures
@@ -114,7 +116,7 @@ def _answers(trials: pd.DataFrame) -> Iterator[Named]:
         yield "clean_source_rate", {"arm": arm, "level": level}, measure
 
 
-def label_shares(trials: pd.DataFrame) -> Iterator[tuple[Slice, "pd.Series[float]"]]:
+def label_shares(trials: pd.DataFrame) -> Iterator[tuple[Slice, pd.Series[float]]]:
     """Each conflict's percentage of replies with each label: of all its trials, and of the clean one."""
     for where, own in (({}, trials), ({"arm": "clean"}, trials[trials["level"] == 0])):
         for label in ("image", "text", "neither", "invalid"):

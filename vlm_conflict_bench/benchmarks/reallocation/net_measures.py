@@ -1,11 +1,13 @@
 """The measures that decide whether an asymmetry is more than a starting preference and unequal degradation."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
 from vlm_conflict_bench import metrics
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.api import Named
 from vlm_conflict_bench.metrics._net_reaction import NetReaction
 from vlm_conflict_bench.metrics.bootstrap import resample

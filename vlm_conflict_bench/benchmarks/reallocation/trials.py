@@ -11,13 +11,15 @@ two arms share, is run once. The controls are the variants:
 `--variants no-hedging` asks the chart conflicts again with the longer prompt that the paper gave to API models.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Generic, TypeVar, cast
 
 import numpy as np
-import pandas as pd
 
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.api import (
     Design,
     ImageDegradation,

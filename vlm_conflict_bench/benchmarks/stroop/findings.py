@@ -1,11 +1,12 @@
 """Is a conflict easier after another because of the first stimulus, or for a duller reason?"""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
-import pandas as pd
-
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.api import Argument, Check, Design, TaskRun, third_of
 from vlm_conflict_bench.api.answer_key import BLANK
 from vlm_conflict_bench.benchmarks.stroop.drawing import all_rows

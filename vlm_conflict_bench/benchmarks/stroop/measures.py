@@ -1,10 +1,12 @@
 """The measures of Stroop sequences, and what their controls say about the headline."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pandas as pd
 
+from vlm_conflict_bench._lazy import pd
 from vlm_conflict_bench.api import Named, cut_off_warning
 from vlm_conflict_bench.attribution import rules_version
 from vlm_conflict_bench.benchmarks.stroop.conditions import SEQUENCES, StroopCondition
