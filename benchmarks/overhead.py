@@ -1,4 +1,4 @@
-"""Our own time and memory, with an engine that answers at once: a paper-size run, and ten times that."""
+"""Our own CPU time and memory, with an engine that answers at once: a paper-size run, and ten times that."""
 
 import resource
 import tempfile
@@ -30,7 +30,7 @@ class InstantEngine(Engine):
         rng, process = Random(0), psutil.Process()
         for number, request in enumerate(requests):
             if number % 1000 == 0:
-                self.marks.append((time.perf_counter(), process.memory_info().rss))
+                self.marks.append((time.process_time(), process.memory_info().rss))
             if isinstance(request, Score):
                 scores = {
                     n: Candidate(text=c, logprob=-rng.random(), tokens=2)
@@ -51,11 +51,11 @@ def measure(trials: int) -> str:
         tempfile.TemporaryDirectory() as out,
         patch("vlm_conflict_bench.evaluators.evaluation.make_engine", return_value=engine),
     ):
-        began = time.perf_counter()
+        began = time.process_time()
         results = vcb.evaluate(
             "instant", "arithmetic-degradation:generated", size=trials // TRIALS_PER_ITEM, out=out
         )
-        ended = time.perf_counter()
+        ended = time.process_time()
 
     done = sum(task.trials for task in results.coverage.values())
     (start, first), (stop, last) = engine.marks[0], engine.marks[-1]
