@@ -1,6 +1,8 @@
 """The requests and tolerances with which an engine tests its fast way against its plain one at the start."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import cycle, islice
 
 import numpy as np
 from PIL import Image
@@ -16,6 +18,7 @@ UNCACHED_NOTE = "vLLM's cached scores are {gap:.3g} nats a token off, so its slo
 _CONTEXT = (
     "Read the following note with care, and then look at the picture. The note says that it rained all day. "
 )
+_WORDS = (" red", " world", " blue", " red", " hello")
 
 
 def requests(text_only: bool = False) -> list[Score]:
@@ -35,6 +38,13 @@ def requests(text_only: bool = False) -> list[Score]:
     if text_only:
         turns = [(_CONTEXT + "What does it say?",), (_CONTEXT + question,)]
     return [Score(Prompt(parts), "", candidates) for parts in turns]
+
+
+def lengthened(request: Score, tokens: int) -> Score:
+    """The request with at least so many more tokens at its prompt's end, and seldom more than a few beyond."""
+    *parts, last = request.prompt.parts
+    words = "".join(islice(cycle(_WORDS), tokens))
+    return replace(request, prompt=Prompt((*parts, f"{last}Note:{words}")))
 
 
 def difference(fast: Sequence[Sequence[float]], plain: Sequence[Sequence[float]]) -> float:

@@ -6,6 +6,8 @@ from vlm_conflict_bench.evaluators.tokens import Ids
 
 Sequences = Mapping[str, tuple[Ids, int]]
 """For each candidate, all its tokens with their context, and how many at the end are scored."""
+_PLAIN_COST = 1.5
+"""Of a token whose logits are taken, as for all of a prompt's with `prompt_logprobs`, against one without."""
 
 
 def questions(sequences: Sequences) -> dict[Ids, list[int]]:
@@ -15,6 +17,33 @@ def questions(sequences: Sequences) -> dict[Ids, list[int]]:
         for end in range(len(ids) - scored, len(ids)):
             wanted.setdefault(ids[:end], set()).add(ids[end])
     return {prefix: sorted(wanted[prefix]) for prefix in sorted(wanted, key=len)}
+
+
+def paths(wanted: Mapping[Ids, list[int]], width: int) -> dict[Ids, list[list[int]]]:
+    """The fewest prefixes that answer all the `questions`, if each also answers those just before its end.
+
+    Each has the tokens wanted at its last positions, and lastly those wanted after it. A position within a prefix
+    takes at most `width` tokens, so at 0 every question stands alone. The shortest come first.
+    """
+    left, found = dict(wanted), {}
+    for prefix in sorted(wanted, key=len, reverse=True):
+        if prefix in left:
+            rows, before = [left.pop(prefix)], prefix[:-1]
+            while before in left and len(left[before]) <= width:
+                rows.insert(0, left.pop(before))
+                before = before[:-1]
+            found[prefix] = rows
+    return {prefix: found[prefix] for prefix in wanted if prefix in found}
+
+
+def cache_pays(sequences: Sequences, shared: int, block: int) -> bool:
+    """Whether asking the `questions` is less work than a whole pass for each candidate.
+
+    `shared` more tokens stand before each sequence. The cache holds whole blocks of `block` tokens, so each question
+    computes again whatever follows the last whole block.
+    """
+    stepwise = sum((shared + len(prefix) - 1) % block + 1 for prefix in questions(sequences))
+    return stepwise <= _PLAIN_COST * sum(shared + len(ids) for ids, _ in sequences.values())
 
 
 def token_logprobs(

@@ -10,6 +10,8 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, TypeVar
 
+import requests as http
+
 from vlm_conflict_bench.attribution.replies import open_reasoning
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators import self_check, trie
@@ -29,6 +31,9 @@ _CONTINUE = {"add_generation_prompt": False, "continue_final_message": True}
 _QUESTION, _ANSWER = Prompt(("?",)), "@@one@@"
 _ANCHOR = 2
 """So many tokens before a candidate's must be the same in the server's prompt as in ours."""
+_SMALL_BLOCK = 64
+"""With cache blocks up to this size, scores come from the cache without a call to learn the prompt's length."""
+_METRICS_SECONDS = 10
 
 
 class _RetokenisedError(Exception):
@@ -42,14 +47,15 @@ class VllmServer:
         keeps_order: Whether a picture stays where it is in the user turn.
         variables: Those of the template when candidates are scored.
         begins_as_replies: Whether candidates stand where the model would begin its own answer.
-        cached: Whether scores are asked a token at a time, which reads the prefix cache.
+        cached: Whether scores are asked a token at a time, which reads the prefix cache. Not for a request
+            that is less work in whole passes, as where the cache's blocks are large.
     """
 
     def __init__(self, generator: Generator) -> None:
         self._generator, self._server = generator, generator.server
         self._tokens = lru_cache(maxsize=8192)(lambda text: asyncio.create_task(self._tokenise(prompt=text)))
         self._text = lru_cache(maxsize=8192)(lambda ids: asyncio.create_task(self._detokenise(ids)))
-        self._head = ""
+        self._head, self._block = "", 1
         self._retokenised: set[str] = set()
         self._opening: list[str] = []
         self.variables: Mapping[str, Any] = {}
@@ -101,6 +107,18 @@ class VllmServer:
         ]
         requests = [replace(r, candidates=dict([*r.candidates.items()][:1])) for r in requests]
         plain = [await self._whole(r, await self._sequences(r)) for r in requests]
+        self._block = await asyncio.to_thread(_cache_block, self._server.beside_api("metrics"))
+        # The cache is read only by a prompt that fills a block.
+        if (lacking := self._block - await self._prompt_tokens(requests[-2])) >= 0:
+            longer = self_check.lengthened(requests[-2], lacking)
+            try:
+                plain.append(await self._whole(longer, await self._sequences(longer)))
+                requests.append(longer)
+            except CallError as error:
+                if (
+                    not error.refused
+                ):  # as it is if the context is too short, when no trial fills a block either
+                    raise
         try:
             fast = [await self._stepwise(r, await self._sequences(r)) for r in requests]
         except (CallError, _RetokenisedError):
@@ -112,13 +130,26 @@ class VllmServer:
     async def logprobs(self, request: Score) -> Logprobs:
         """Each candidate's token log probabilities."""
         sequences = await self._sequences(request)
-        if self.cached and request.start not in self._retokenised:
+        if (
+            self.cached
+            and request.start not in self._retokenised
+            and await self._cache_pays(request, sequences)
+        ):
             try:
                 return await self._stepwise(request, sequences)
             except _RetokenisedError as error:
                 if error.args == (request.start,):
                     self._retokenised.add(request.start)
         return await self._whole(request, sequences)
+
+    async def _cache_pays(self, request: Score, sequences: trie.Sequences) -> bool:
+        if self._block <= _SMALL_BLOCK:
+            return True
+        stand_in = min(len(ids) - scored for ids, scored in sequences.values())
+        return trie.cache_pays(sequences, await self._prompt_tokens(request) - stand_in, self._block)
+
+    async def _prompt_tokens(self, request: Score) -> int:
+        return len(await self._prompt_ids(self._generator.fitted(request.prompt), request.start))
 
     async def _sequences(self, request: Score) -> trie.Sequences:
         """The candidates' tokens after a short stand-in for the prompt, which ends as the prompt does."""
@@ -225,11 +256,16 @@ class VllmServer:
     async def _rendered(
         self, prompt: Prompt, start: str = "", variables: Mapping[str, Any] | None = None
     ) -> str:
+        return await self._detokenise(await self._prompt_ids(prompt, start, variables))
+
+    async def _prompt_ids(
+        self, prompt: Prompt, start: str, variables: Mapping[str, Any] | None = None
+    ) -> Ids:
         body = await self._conversation(prompt, start, self.variables if variables is None else variables)
         shaping = {
             name: value for name, value in self._generator.body.items() if name == "mm_processor_kwargs"
         }
-        return await self._detokenise(await self._tokenise(**body, **shaping))
+        return await self._tokenise(**body, **shaping)
 
     async def _tokenise(self, **body: Any) -> Ids:
         return tuple(await self._beside_api("tokenize", body | {"add_special_tokens": False}, "tokens", list))
@@ -256,6 +292,17 @@ class VllmServer:
 def moves_picture(prompt: Prompt) -> bool:
     """Whether putting the pictures first would change the prompt."""
     return prompt.parts[: len(prompt.pictures)] != prompt.pictures
+
+
+def _cache_block(metrics_url: str) -> int:
+    """Hits in the server's prefix cache end at a multiple of so many tokens. 1 if it does not say."""
+    try:
+        page = http.get(metrics_url, timeout=_METRICS_SECONDS, allow_redirects=False).text
+    except http.RequestException:
+        return 1
+    line = page.partition("\nvllm:cache_config_info{")[2].partition("\n")[0]
+    sizes = {name: int(value) for name, value in re.findall(r'(\w+)="([1-9][0-9]{0,6})"', line)}
+    return sizes.get("prefix_match_unit") or max(sizes.get("block_size", 1), sizes.get("mamba_block_size", 1))
 
 
 def _ends_with(ids: Sequence[int], tail: Ids) -> bool:
