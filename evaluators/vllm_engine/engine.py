@@ -17,9 +17,10 @@ from vlm_conflict_bench.evaluators import self_check
 from vlm_conflict_bench.evaluators.checkpoint import Checkpoint
 from vlm_conflict_bench.evaluators.engine import EngineOptions, Workload
 from vlm_conflict_bench.evaluators.local import LocalEngine
-from vlm_conflict_bench.evaluators.vllm_engine import _lora
+from vlm_conflict_bench.evaluators.vllm_engine import _checking, _lora
+from vlm_conflict_bench.evaluators.vllm_engine._watching import watching
 from vlm_conflict_bench.evaluators.vllm_engine.queueing import Queue
-from vlm_conflict_bench.evaluators.vllm_engine.sizing import Size, room_for
+from vlm_conflict_bench.evaluators.vllm_engine.sizing import Size, room_for, sequences_at_once
 from vlm_conflict_bench.requests import Reply, Request
 
 # Engine arguments that the run sets itself, and why.
@@ -31,6 +32,7 @@ _RESERVED = {
     "mm_processor_kwargs": "use --processor-arg",
     "tokenizer": "prompts are tokenised with the model's own tokenizer",
     "logprobs_mode": "the metrics are defined on raw log probabilities",
+    "kv_sharing_fast_prefill": "it gives wrong log probabilities within a prompt",
     "hf_token": "use `hf auth login`",
 }
 # These change only where and how fast a run goes, so it may resume with others.
@@ -63,6 +65,16 @@ def _import_vllm() -> Any:
     import vllm
 
     return vllm
+
+
+def _card_bytes() -> int:
+    """The memory of one card, which vLLM reads without starting CUDA. 0 if there is none, or it will not say."""
+    from vllm.platforms import current_platform
+
+    try:
+        return 0 if current_platform.is_cpu() else int(current_platform.get_device_total_memory())
+    except Exception:  # each platform's driver has errors of its own
+        return 0
 
 
 def why_not_vllm(options: EngineOptions) -> str | None:
@@ -125,13 +137,15 @@ class VllmEngine(LocalEngine):
             self.llm = self._vllm.LLM(self._held.enter_context(self.checkpoint.base_alone()), **arguments)
         except (VLLMError, OSError, ValueError, TypeError, RuntimeError, AssertionError) as error:
             raise VcbError(f"vLLM could not start {self.checkpoint.name}: {in_one_line(error)}") from error
+        self._held.enter_context(watching(self.llm.llm_engine.engine_core))
         lora = _lora.load(self.llm, adapter) if adapter else None
-        depth = 4 * arguments["max_num_seqs"]
+        config = self.llm.llm_engine.vllm_config
+        depth = 4 * config.scheduler_config.max_num_seqs
         self.queue = Queue(self.llm, self.tokeniser, depth, lora, self.checkpoint.context)
-        gap = self._compare(self.queue)
-        self.queue.cached = gap <= self_check.TOLERANCE[str(self.info.dtype)]
-        if not self.queue.cached:
-            self.notes.append(self_check.UNCACHED_NOTE.format(gap=gap))
+        tolerance = self_check.TOLERANCE[str(self.info.dtype)]
+        self.notes += _checking.settle_scoring(self.queue, config, self.options.text_only, tolerance)
+        # Each full collection would otherwise stop every thread for seconds, to go through the libraries' objects.
+        gc.freeze()
 
     def run(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Reply]]:
         assert self.queue is not None, "start() comes before run()"
@@ -142,6 +156,7 @@ class VllmEngine(LocalEngine):
         if self.llm is not None:
             self.llm.llm_engine.engine_core.shutdown()
             self.llm = self.queue = None
+            gc.unfreeze()
             gc.collect()
         self._held.close()
 
@@ -175,7 +190,7 @@ class VllmEngine(LocalEngine):
             "generation_config": "vllm",  # not the checkpoint's sampling defaults
             "enable_prefix_caching": True,
             "max_model_len": min(room.tokens, self.checkpoint.context or room.tokens),
-            "max_num_seqs": 128,
+            "max_num_seqs": sequences_at_once(_card_bytes(), self._weight_bytes(), self.options.engine_args),
         }
         if (
             self.checkpoint.folder / "params.json"
@@ -188,6 +203,14 @@ class VllmEngine(LocalEngine):
         adapter = self.checkpoint.adapter
         return arguments | dict(self.options.engine_args) | (_lora.arguments(adapter) if adapter else {})
 
+    def _weight_bytes(self) -> int | None:
+        """As far as can be told before vLLM has fetched them."""
+        single = self.checkpoint.folder / "model.safetensors"
+        index = self.checkpoint.read("model.safetensors.index.json").get("metadata") or {}
+        stored = single.stat().st_size if single.is_file() else index.get("total_size")
+        # Nearly all checkpoints are stored in half precision.
+        return int(stored) * (2 if self.info.dtype == "float32" else 1) if stored else None
+
     def _picture_tokens(self, size: Size) -> int:
         if not hasattr(self.processor, "image_token"):
             return _TOKENS_IF_UNKNOWN
@@ -195,14 +218,3 @@ class VllmEngine(LocalEngine):
         return len(
             self.processor(text=[text], images=[[blank]], **self.options.processor_args)["input_ids"][0]
         )
-
-    def _compare(self, queue: Queue) -> float:
-        """How far the cached scores are from uncached `prompt_logprobs`."""
-        requests = self_check.requests(self.options.text_only)
-        both = []
-        for queue.cached in (True, False):
-            jobs = {job.request: job for job in queue.run(requests)}
-            if errors := [job.error for job in jobs.values() if job.error]:
-                raise VcbError(errors[0])
-            both.append([list(chain(*queue.logprobs(jobs[request]).values())) for request in requests])
-        return self_check.difference(*both)

@@ -1,7 +1,11 @@
-"""Keeps a running vLLM's queue full, and puts each request together from the sequences that it took."""
+"""Keeps a running vLLM's queue full, and puts each request together from the sequences that it took.
+
+Some threads load pictures, and another tokenises prompts and takes them through vLLM's processor. The caller's thread
+only adds sequences and reads outputs.
+"""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import count
@@ -9,16 +13,23 @@ from typing import Any
 
 from vlm_conflict_bench.errors import VcbError, first_line, in_one_line
 from vlm_conflict_bench.evaluators import trie
-from vlm_conflict_bench.evaluators.batching import ahead, by_picture
+from vlm_conflict_bench.evaluators.batching import ahead, by_picture, side_by_side
 from vlm_conflict_bench.evaluators.tokens import Ids, Tokenised, Tokeniser, scored
+from vlm_conflict_bench.evaluators.vllm_engine import _prompts, _scoring
 from vlm_conflict_bench.requests import Generate, Reply, Request, Score
 
 Logprobs = dict[str, list[float]]
+_LOADING_THREADS = 4
+_MOST_PIXELS = 500_000_000
+"""In the queue at once. vLLM holds up to 12 bytes for each in the host's memory."""
 
 
 @dataclass
 class QueuedRequest:
-    """A request, the sequences that vLLM runs for it, and their outputs so far."""
+    """A request, the sequences that vLLM runs for it, and their outputs so far.
+
+    Its sequences all begin with `prompt`, and each is named by the tokens that it has after that.
+    """
 
     request: Request
     tokenised: Tokenised | None = None
@@ -26,21 +37,40 @@ class QueuedRequest:
     sequences: dict[Ids, dict[str, Any]] = field(default_factory=dict)
     outputs: dict[Ids, Any] = field(default_factory=dict)
     error: str | None = None
+    prompt: _prompts.Rendered | None = None
+
+    @property
+    def joint(self) -> Ids:
+        """The prompt's last tokens, in so far as some candidate has others in their place."""
+        assert self.tokenised is not None
+        most = max((branch.drop for branch in self.tokenised.branches.values()), default=0)
+        return self.tokenised.ids[len(self.tokenised.ids) - most :]
 
     @property
     def candidates(self) -> trie.Sequences:
-        """Each candidate's tokens, with a placeholder for each picture."""
+        """Each candidate's tokens, from where the `joint` begins."""
         assert self.tokenised is not None
-        return {name: (b.after(self.tokenised.ids), b.scored) for name, b in self.tokenised.branches.items()}
+        joint = self.joint
+        return {name: (b.after(joint), b.scored) for name, b in self.tokenised.branches.items()}
+
+
+@dataclass
+class _Group:
+    """Requests that show the same pictures, and how many of their sequences are in the queue."""
+
+    jobs: list[QueuedRequest]
+    pixels: int
+    running: int = 0
 
 
 class Queue:
     """Runs requests on a `vllm.LLM`, with about `depth` sequences waiting or running.
 
     Attributes:
-        cached: Score a token at a time, which reads the prefix cache. Otherwise each candidate takes
-            `prompt_logprobs`, which repeats the prompt and needs logits for all of it. Never make that read the
-            cache: cached positions then come back as uninitialised memory.
+        cached: Whether scores may come from the prefix cache. Otherwise each candidate takes a whole pass.
+        block: Hits in that cache end at a multiple of so many tokens. Where the blocks are so large that whole
+            passes are less work, they are taken.
+        row_width: How many tokens vLLM can score at a position within a cached prompt. 0 if it cannot.
 
     Args:
         lora: vLLM's request for the adapter that every sequence runs with, if there is one.
@@ -54,29 +84,38 @@ class Queue:
         self._engine, self._tokeniser, self._depth = llm.llm_engine, tokeniser, depth
         self._load = lru_cache(maxsize=64)(lambda picture: picture.load())
         self._names = map(str, count())
-        self.cached = True
+        self.cached, self.block, self.row_width = True, 1, 0
 
     def run(self, requests: Iterable[Request]) -> Iterator[QueuedRequest]:
         """Each request's job, once it has all its outputs or an error."""
         from vllm.exceptions import VLLMError
 
-        groups = ahead([self._prepare(request) for request in group] for group in by_picture(requests))
-        running: dict[str, tuple[QueuedRequest, Ids]] = {}
+        loaded = side_by_side(self._with_pictures, by_picture(requests), _LOADING_THREADS)
+        running: dict[str, tuple[_Group, QueuedRequest, Ids]] = {}
+        pixels = 0
         try:
-            while True:
-                # A picture's requests go in together, so that its encoding is still cached for the last.
-                while len(running) < self._depth and (group := next(groups, None)):
-                    for job in group:
-                        running |= self._submit(job)
-                        if job.error:
+            with closing(loaded), closing(ahead(map(self._with_sequences, loaded))) as groups:
+                while True:
+                    # A picture's requests go in together, so that its encoding is still cached for the last.
+                    while (
+                        len(running) < self._depth and pixels < _MOST_PIXELS and (group := next(groups, None))
+                    ):
+                        for job in group.jobs:
+                            for name, ids in self._submit(job):
+                                running[name] = group, job, ids
+                                group.running += 1
+                            if job.error:
+                                yield job
+                        pixels += group.pixels if group.running else 0
+                    if not running:
+                        return
+                    for output in self._engine.step():
+                        group, job, ids = running.pop(output.request_id)
+                        group.running -= 1
+                        pixels -= 0 if group.running else group.pixels
+                        job.outputs[ids] = output
+                        if len(job.outputs) == len(job.sequences) and not job.error:
                             yield job
-                if not running:
-                    return
-                for output in self._engine.step():
-                    job, ids = running.pop(output.request_id)
-                    job.outputs[ids] = output
-                    if len(job.outputs) == len(job.sequences) and not job.error:
-                        yield job
         except (VLLMError, RuntimeError) as error:  # with the engine in this process, torch's own arrive
             raise VcbError(
                 f"vLLM stopped with {type(error).__name__}: {in_one_line(error)} "
@@ -91,18 +130,16 @@ class Queue:
         """Drop the pictures that are kept loaded."""
         self._load.cache_clear()
 
+    def prompt_tokens(self, request: Request) -> int:
+        """How many a request has, with its pictures expanded."""
+        (job,) = self._with_sequences(self._with_pictures([request])).jobs
+        if job.prompt is None:
+            raise VcbError(str(job.error))
+        return len(job.prompt.ids)
+
     def logprobs(self, job: QueuedRequest) -> Logprobs:
-        """A finished scoring job's token log probabilities."""
-        if self.cached:
-            answers = {ids: output.outputs[0].logprobs[0] for ids, output in job.outputs.items()}
-            values = {
-                ids: {token: each.logprob for token, each in found.items()} for ids, found in answers.items()
-            }
-            return trie.token_logprobs(job.candidates, values)
-        return {
-            name: [job.outputs[ids].prompt_logprobs[i][ids[i]].logprob for i in range(-length, 0)]
-            for name, (ids, length) in job.candidates.items()
-        }
+        """A finished scoring job's token log probabilities. Raises `VcbError` if vLLM left some out."""
+        return _scoring.read(job.candidates, job.sequences, job.outputs)
 
     def reply(self, job: QueuedRequest) -> Reply:
         """A finished job's reply."""
@@ -110,8 +147,11 @@ class Queue:
         if job.error or endings or job.tokenised is None:
             return Reply(error=job.error or f"vLLM ended the request with {endings.pop()!r}.")
         if isinstance(job.request, Score):
-            return scored(job.request, self.logprobs(job))
-        output = job.outputs[job.tokenised.ids]
+            try:
+                return scored(job.request, self.logprobs(job))
+            except VcbError as error:
+                return Reply(error=str(error))
+        output = job.outputs[()]
         ids = output.outputs[0].token_ids
         if output.outputs[0].finish_reason == "length" and len(ids) < self._due(job.request, output):
             return Reply(error="The reply ran into the context's end: raise --engine-arg max_model_len=N.")
@@ -123,45 +163,64 @@ class Queue:
         free = self._context - len(output.prompt_token_ids) if self._context else wanted
         return max(request.max_tokens, min(wanted, free))
 
-    def _prepare(self, request: Request) -> QueuedRequest:
+    def _with_pictures(self, requests: list[Request]) -> _Group:
         try:
-            job = QueuedRequest(request, self._tokeniser(request))
-            if pictures := request.prompt.pictures:
-                # vLLM trusts these ids in place of the pixels, which is safe as a key determines its pixels.
-                job.pictures["multi_modal_uuids"] = {"image": [picture.key for picture in pictures]}
-                job.pictures["multi_modal_data"] = {"image": [self._load(picture) for picture in pictures]}
+            pictures = requests[0].prompt.pictures
+            images = [self._load(picture) for picture in pictures]
         except VcbError as error:
-            return QueuedRequest(request, error=str(error))
-        assert job.tokenised is not None
-        if isinstance(request, Generate):
-            limit, stops = request.max_tokens + self._tokeniser.thinking_tokens, self._tokeniser.stop_ids
-            job.sequences = {job.tokenised.ids: {"max_tokens": limit, "stop_token_ids": stops}}
-        elif self.cached:
-            wanted = trie.questions(job.candidates)
-            job.sequences = {
-                ids: {"max_tokens": 1, "logprob_token_ids": tokens} for ids, tokens in wanted.items()
-            }
-        else:
-            job.sequences = {
-                ids: {"max_tokens": 1, "prompt_logprobs": 0} for ids, _ in job.candidates.values()
-            }
-        return job
+            return _Group([QueuedRequest(request, error=str(error)) for request in requests], 0)
+        # vLLM trusts these ids in place of the pixels, which is safe as a key determines its pixels.
+        keys = [picture.key for picture in pictures]
+        fields = {"multi_modal_uuids": {"image": keys}, "multi_modal_data": {"image": images}} if keys else {}
+        jobs = [QueuedRequest(request, pictures=fields) for request in requests]
+        return _Group(jobs, sum(image.width * image.height for image in images))
 
-    def _submit(self, job: QueuedRequest) -> dict[str, tuple[QueuedRequest, Ids]]:
+    def _with_sequences(self, group: _Group) -> _Group:
+        from vllm.exceptions import VLLMClientError
+
+        prompts: dict[Ids, _prompts.Rendered] = {}
+        for job in (job for job in group.jobs if not job.error):
+            try:
+                job.tokenised = self._tokeniser(job.request)
+                if (ids := job.tokenised.ids) not in prompts:
+                    prompts[ids] = _prompts.render(self._engine, ids, job.pictures)
+                job.prompt = prompts[ids].without(job.joint)
+                job.sequences = self._sequences(job, len(job.prompt.ids))
+            except VcbError as error:
+                job.error = str(error)
+            except (VLLMClientError, ValueError) as error:
+                job.error = _refusal(error)
+            job.pictures = {}
+        return group
+
+    def _sequences(self, job: QueuedRequest, shared: int) -> _scoring.Asked:
+        if isinstance(job.request, Generate):
+            limit = job.request.max_tokens + self._tokeniser.thinking_tokens
+            return {(): {"max_tokens": limit, "stop_token_ids": self._tokeniser.stop_ids}}
+        candidates = job.candidates
+        # With rows, the cache never takes more sequences than there are candidates.
+        if self.cached and (self.row_width or trie.cache_pays(candidates, shared, self.block)):
+            return _scoring.from_cache(candidates, shared, self.row_width)
+        return _scoring.plainly(candidates)
+
+    def _submit(self, job: QueuedRequest) -> Iterator[tuple[str, Ids]]:
+        """Gives the name and ending of each sequence that vLLM has taken."""
         from vllm.exceptions import VLLMClientError
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 
-        added = {}
+        prompt, job.prompt = job.prompt, None  # so that its pixels can go
+        if prompt is None:
+            return
+        # Each sequence has parameters of its own, which vLLM then need not copy.
+        usual = {"detokenize": False, "output_kind": RequestOutputKind.FINAL_ONLY, "skip_clone": True}
         try:
             for (ids, sampling), name in zip(job.sequences.items(), self._names, strict=False):
-                (prompt,) = self._engine.renderer.render_cmpl(
-                    [{"prompt_token_ids": list(ids), **job.pictures}]
-                )
-                final = RequestOutputKind.FINAL_ONLY
-                parameters = SamplingParams(temperature=0, detokenize=False, output_kind=final, **sampling)
-                self._engine.add_request(name, prompt, parameters, lora_request=self._lora)
-                added[name] = (job, ids)
+                parameters = SamplingParams(temperature=0, **usual, **sampling)
+                _prompts.add(self._engine, name, prompt, ids, parameters, self._lora)
+                yield name, ids
         except (VLLMClientError, ValueError) as error:
-            job.error = f"vLLM refused the request: {first_line(error)}"
-        job.pictures = {}
-        return added
+            job.error = _refusal(error)
+
+
+def _refusal(error: Exception) -> str:
+    return f"vLLM refused the request: {first_line(error)}"

@@ -1,8 +1,9 @@
 """How much room a run's requests need, so that vLLM does not reserve a model's whole context and largest image."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from vlm_conflict_bench.evaluators.chat import Chat
 from vlm_conflict_bench.requests import Generate, Request
@@ -11,6 +12,12 @@ Size = tuple[int, int]
 
 # Tiling can give a picture more tokens than a larger one of nearly its shape.
 _HEADROOM = 1.3
+_SEQUENCES = (128, 256, 512, 1024)
+"""The first fits a 7B model on a 24 GB card, and the last is vLLM's own on an H100."""
+_SEQUENCE_BYTES = 48 * 2**20
+"""900 tokens of a 7B model, or a block of a 27B one with linear attention, which needs one a sequence to start."""
+_WORKING_BYTES = 6 * 2**30
+"""For activations, logits and CUDA graphs."""
 
 
 @dataclass(frozen=True)
@@ -47,3 +54,16 @@ def room_for(
     tokens = max(text + pictures * per_picture for pictures, text in text_tokens.items())
     widths, heights = zip((1, 1), *sizes.values(), strict=True)
     return Room(256 * math.ceil(tokens / 256), max(text_tokens), (max(widths), max(heights)))
+
+
+def sequences_at_once(card_bytes: int, weight_bytes: int | None, engine_args: Mapping[str, Any]) -> int:
+    """A `max_num_seqs` that fits the memory which the weights leave. Unknown weights count as half the card.
+
+    vLLM's own default goes by the card alone, so a large model with linear attention does not start with it.
+    """
+    cards = engine_args.get("tensor_parallel_size", 1) * engine_args.get("pipeline_parallel_size", 1)
+    weights = card_bytes / 2 if weight_bytes is None else weight_bytes / cards
+    free = card_bytes * (engine_args.get("gpu_memory_utilization") or 0.92) - weights - _WORKING_BYTES
+    cache = cards * (engine_args.get("kv_cache_memory_bytes") or free)
+    fitting = max((n for n in _SEQUENCES if n * _SEQUENCE_BYTES <= cache), default=_SEQUENCES[0])
+    return int(min(fitting, engine_args.get("max_num_batched_tokens") or fitting))

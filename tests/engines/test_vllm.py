@@ -1,6 +1,7 @@
 """What is particular to real vLLM. The contract suite covers the rest."""
 
 import json
+import multiprocessing
 import re
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ import pytest
 import vllm_setup
 from huggingface_hub import hf_hub_download
 from own_cases import write_cases
-from reference_model import SMOLVLM, noise
+from reference_model import SMOLVLM, Reference, noise
 from tiny_models import save_for_vllm
 
 import vlm_conflict_bench as package
@@ -72,10 +73,24 @@ def test_scores_read_the_prefix_cache_and_take_no_logits_over_the_prompt(engine)
     prompt = Prompt((PROMPT.parts[0], "A text that is new to the cache. " * 8))
     jobs = list(engine.queue.run([Generate(prompt, 1), Score(prompt, SCORE.start, SCORE.candidates)]))
     outputs = [output for job in jobs if isinstance(job.request, Score) for output in job.outputs.values()]
-    assert len(outputs) > 5
+    assert len(outputs) == 2 if engine.queue.row_width else len(outputs) > 5
     for output in outputs:
         assert output.prompt_logprobs is None
         assert output.num_cached_tokens >= len(output.prompt_token_ids) - 32 - 8
+
+
+def test_a_prompt_is_rendered_once_and_its_pixels_are_sent_once(engine, monkeypatch):
+    engine.queue.cached, inner = True, engine.llm.llm_engine
+    render, add = Mock(wraps=inner.renderer.render_cmpl), Mock(wraps=inner.add_request)
+    monkeypatch.setattr(inner.renderer, "render_cmpl", render)
+    monkeypatch.setattr(inner, "add_request", add)
+    prompt = Prompt((noise(2), PROMPT.parts[1]))
+    replies = dict(engine.run([Generate(prompt, 1), Score(prompt, SCORE.start, SCORE.candidates)]))
+    assert [reply.error for reply in replies.values()] == [None, None]
+    assert render.call_count == 1
+    with_pixels = [call.args[1]["mm_kwargs"]["image"] != [None] for call in add.call_args_list]
+    assert with_pixels[0]
+    assert sum(with_pixels) == 1 < len(with_pixels)
 
 
 def test_a_dead_engine_and_a_refused_request_are_put_in_words(engine, monkeypatch):
@@ -163,6 +178,39 @@ def test_a_short_evaluation(vcb, tmp_path, shared):
     (headline,) = [e for e in estimates if (e["metric"], e["slice"]) == ("reallocation_asymmetry", {})]
     assert headline["n"] == 1
     assert f"{headline['value']:.3f}" in done.stdout
+
+
+def test_with_the_core_in_its_own_process_as_users_have_it(tmp_path, monkeypatch):
+    """Its blocks are longer than the check's prompts, and some pictures are rendered but never reach the core."""
+    monkeypatch.setattr("vllm.envs.VLLM_ENABLE_V1_MULTIPROCESSING", True)  # vLLM has read the variable by now
+    reference = Reference(save_for_vllm(tmp_path))
+    questions = ["What is it?", "Name the ink of each word in the image. " * 20]
+    prompts = [Prompt((noise(seed), questions[seed % 2])) for seed in range(12)]
+    scores = [Score(prompt, "", {"one": "red, or 125", "other": "red or blue"}) for prompt in prompts]
+    reply, too_long = Generate(prompts[0], 4), Generate(Prompt((noise(0), "x" * 1010)), 1)
+    arguments = vllm_setup.ENGINE_ARGS | {"kv_cache_memory_bytes": 2**26, "max_num_seqs": 1}
+    arguments |= {"block_size": 192, "max_model_len": 1024}
+    # As on one GPU. Given as "uni", the CPU build would start a third process for the worker.
+    arguments |= {"distributed_executor_backend": "vllm.v1.executor.uniproc_executor.UniProcExecutor"}
+    options = EngineOptions(str(tmp_path / "for-vllm"), dtype="float32", engine_args=arguments)
+    with closing(make_engine("vllm", options)) as engine:
+        engine.start(lambda: scores)
+        (core,) = multiprocessing.active_children()
+        assert (engine.notes, engine.queue.block) == ([], 192)
+        with closing(engine.run(scores[1:])) as abandoned:
+            next(abandoned)
+        replies = dict(engine.run([too_long, reply, *scores]))
+        core.kill()
+        with pytest.raises(VcbError, match=r"vLLM stopped.*resumes"):
+            list(engine.run(scores))
+    assert "refused" in replies[too_long].error
+    assert replies[reply].error is None
+    for request in scores:
+        text = f"<|turn|>user\n<image>{request.prompt.parts[1]}<|end|>\n<|turn|>assistant\n"
+        for name, candidate in replies[request].candidates.items():
+            due = reference.score(text, request.candidates[name], request.prompt.pictures)
+            assert (candidate.logprob, candidate.tokens) == pytest.approx(due, abs=5e-4)
+        assert len(replies[request].candidates) == 2
 
 
 def test_exported_requests_go_through_vllms_own_batch_runner(tmp_path):
