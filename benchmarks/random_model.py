@@ -22,7 +22,8 @@ QWEN_MARKERS = {
     "video_token": "<|video_pad|>",
 }
 GEMMA_MARKERS = {"boi_token": "<|image>", "eoi_token": "<image|>", "image_token": "<|image|>"}
-GEMMA_MARKERS |= {"video_token": "<|video|>", "audio_token": "<|audio|>"}
+GEMMA_MARKERS |= {"boa_token": "<|audio>", "eoa_token": "<audio|>", "audio_token": "<|audio|>"}
+GEMMA_MARKERS |= {"video_token": "<|video|>"}
 
 
 def template(image: str) -> str:
