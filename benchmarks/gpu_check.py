@@ -122,7 +122,7 @@ def transformers_checks(folder: Path, half: str) -> None:
             convolutions(engine)
         with step("The probes against hooks, in float32"):
             for name, gap in against_hooks(engine).items():
-                judged(f"{name}'s largest score gap in nats", gap, TOLERANCE)
+                judged(f"{name}: the largest score gap in nats", gap, TOLERANCE)
     with started("transformers", folder, half) as engine:
         with step(f"Speed in {half}"):
             tasks = work()

@@ -92,8 +92,9 @@ def qwen3_5(
     rope = {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25}
     rope |= {"mrope_section": [11, 11, 10], "mrope_interleaved": True}
     text = text_config(tokens, width, mlp, max(4, layers // shrink), *heads)
+    linear = {"linear_num_key_heads": min(16, value_heads), "linear_num_value_heads": value_heads}
     config = tf.Qwen3_5Config(
-        text_config=text | {"linear_num_value_heads": value_heads, "rope_parameters": rope},
+        text_config=text | linear | {"rope_parameters": rope},
         vision_config=dict(zip(("hidden_size", "intermediate_size", "num_heads"), vision[1:], strict=True))
         | {"depth": max(1, vision[0] // shrink), "out_hidden_size": width},
         **ids_of(tokens, QWEN_MARKERS),
@@ -129,6 +130,9 @@ SHAPES: dict[str, Callable[[str, int], tuple[Any, Any]]] = {
     "qwen3.5-0.8b": partial(qwen3_5, (1024, 3584, 24, 8, 2), 16, (12, 768, 3072, 12)),
     "gemma-4-e4b": partial(gemma4, (2560, 10240, 42, 8, 2), 18, 6, False),
     "gemma-4-e2b": partial(gemma4, (1536, 6144, 35, 8, 1), 20, 5, True),
+    # For rehearsing a script on a CPU.
+    "qwen3.5-tiny": partial(qwen3_5, (64, 128, 4, 2, 1), 1, (1, 64, 128, 2)),
+    "gemma-4-tiny": partial(gemma4, (64, 128, 4, 2, 1), 2, 2, True),
 }
 
 
