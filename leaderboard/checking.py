@@ -23,6 +23,7 @@ from vlm_conflict_bench.leaderboard.entry import Claim, Header
 from vlm_conflict_bench.leaderboard.replaying import Scores, recompute
 from vlm_conflict_bench.leaderboard.reruns import Rerun
 from vlm_conflict_bench.leaderboard.storage import HEADER, RESULTS, Files, quoted
+from vlm_conflict_bench.metrics.crossed import CONFOUNDED
 
 _NUMBERS = ("value", "low", "high", "n", "p_wilcoxon", "p_signflip")
 _TOLERANCE = 1e-6
@@ -59,8 +60,8 @@ def check_files(name: str, files: Files) -> Checked:
     else:
         scores = recompute(entry)
         found = scores.claims()
-    _compare(claims.estimates, found.estimates)
-    _compare(claims.judged, found.judged)
+    _compare(claims.estimates, found.estimates, claims.rules)
+    _compare(claims.judged, found.judged, claims.rules)
     return Checked(name, entry.header, scores, reruns.find(storage.content_digest(files)))
 
 
@@ -194,13 +195,16 @@ def standing(checked: Checked) -> Iterator[str]:
         yield f"  {task}: {coverage.items:,} items, {coverage.trials:,} trials, {place}"
 
 
-def _compare(stated: Sequence[Claim], found: Sequence[Claim]) -> None:
+def _compare(stated: Sequence[Claim], found: Sequence[Claim], rules: int) -> None:
     left = {_key(claim): claim for claim in found}
     for claim in stated:
         if (own := left.pop(_key(claim), None)) is None:
             raise VcbError(
                 f"{RESULTS} repeats an estimate, or has one that the records lack: {_name(claim)}."
             )
+        if rules == FIRST_RULES and CONFOUNDED in own.warnings and _same_middle(claim, own):
+            # The first release took any of the intervals that fit, as the machine's rounding chose.
+            own = own.model_copy(update={"low": claim.low, "high": claim.high})
         for field in _NUMBERS:
             one, other = getattr(claim, field), getattr(own, field)
             if not _close(one, other):
@@ -210,6 +214,12 @@ def _compare(stated: Sequence[Claim], found: Sequence[Claim]) -> None:
                 )
     if left:
         raise VcbError(f"{RESULTS} lacks an estimate: {_name(next(iter(left.values())))}.")
+
+
+def _same_middle(stated: Claim, own: Claim) -> bool:
+    if stated.low is None or stated.high is None or own.low is None or own.high is None:
+        return False
+    return stated.low < stated.high and _close(stated.low + stated.high, own.low + own.high)
 
 
 def _close(one: float | None, other: float | None) -> bool:

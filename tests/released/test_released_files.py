@@ -193,3 +193,17 @@ def test_every_warning_and_reason_of_those_results_now_has_a_kind(stored):
     kinds = {kind for e in found for kind in (e.reason_kind, *e.warning_kinds)}
     assert len(kinds) > 8
     assert "other" not in kinds
+
+
+def test_an_interval_that_another_machines_rounding_chose_passes_but_a_moved_one_does_not(stored):
+    (path,) = Path("entries").glob("*/results.json")
+    results = read(path)
+    where = ("stroop-sequence:top_bottom", "logprob", {"variant": "neutral", "sequence": "NI"})
+    claim = next(e for e in results["estimates"] if (e["task"], e["metric"], e.get("slice")) == where)
+    claim["low"] -= 0.29189
+    path.write_text(json.dumps(results))
+    with pytest.raises(vcb.VcbError, match="does not follow from the records"):
+        check_all(Path("entries"))
+    claim["high"] += 0.29189
+    path.write_text(json.dumps(results))
+    assert len(check_all(Path("entries"))) == 1

@@ -22,6 +22,10 @@ _LEAST_SHARE, _LEAST_FREEDOM = 0.5, 4.0
 _PRIOR_VARIANCE = 0.3
 """Of an effect, against 1 for noise. It affects only how precise the estimated variances are."""
 
+CONFOUNDED = Remark(
+    "few_cases", "So few images cannot tell the sources of variance apart: the interval is rough."
+)
+
 
 def indicators(*columns: ArrayLike) -> Floats:
     """A matrix with a row per trial and a column for each distinct value of each column."""
@@ -55,6 +59,14 @@ class CrossedDesign:
         known = values > 1e-9 * values.max()
         self._root, self._inverse_root = ((vectors[:, known] * values[known] ** p).T for p in (0.5, -0.5))
         self._shares = kernels @ weights @ weights
+        # Once the fixed effects are out, an effect may look like another or like nothing. Rounding alone would then
+        # decide its variance, so it gets none, and the first of those that look alike stands for them all.
+        rounding = 1e-7 * np.sqrt(values.max())
+        self._root[:, (unseen := (np.abs(self._root) < rounding).all(axis=0))] = 0
+        alike = (np.abs(self._root[:, :, None] - self._root[:, None]) < rounding).all(axis=0)
+        self._stand_in = alike.argmax(axis=1)
+        self._choice_matters = (alike & ~np.isclose(self._shares[:, None], self._shares)).any(axis=1)
+        self._misses_an_effect = self._shares[unseen].sum() > 1e-9
         self._unbiased = self._inverse_root.T @ self._inverse_root @ self._shares
         self._spread = _traces(np.tensordot(self._unbiased, projected, 1) @ self._projection @ kernels)
 
@@ -77,13 +89,18 @@ class CrossedDesign:
         variance = max(self._unbiased @ squares, _LEAST_SHARE * fitted)
         freedom = max(fitted**2 / max(variances @ self._spread @ variances, 1e-300), _LEAST_FREEDOM)
         half = float(scipy.special.stdtrit(min(freedom, n - 1), 0.975) * np.sqrt(variance))
-        return Measure(value=value, low=value - half, high=value + half, n=n)
+        measure = Measure(value=value, low=value - half, high=value + half, n=n)
+        doubtful = (
+            self._misses_an_effect or (self._shares * variances)[self._choice_matters].sum() > 1e-9 * fitted
+        )
+        return measure.warn(CONFOUNDED) if doubtful else measure
 
     def variances(self, values: Floats) -> Floats | None:
         """The fitted variance of each group's noise and of each effect. None if the trials are too few."""
         if not self._estimable:
             return None
-        return scipy.optimize.nnls(self._root, self._inverse_root @ self._squares(values), maxiter=1000)[0]
+        fit = scipy.optimize.nnls(self._root, self._inverse_root @ self._squares(values), maxiter=1000)[0]
+        return np.bincount(self._stand_in, fit, len(fit)).astype(np.float64)
 
     def _squares(self, values: Floats) -> Floats:
         residuals = self._projection @ values
