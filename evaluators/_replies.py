@@ -28,6 +28,8 @@ class ReplyReader:
     def text(self, prompt: str, ids: Sequence[int]) -> str:
         """The reply to a rendered prompt. It begins with the marker of any reasoning that the prompt left open."""
         whole = self._decode(prompt, ids)
+        if self._silent.isdisjoint(ids):
+            return whole
         if self._padding.sub("", without_reasoning(whole)) != self._padding.sub("", whole):
             return whole
         return self._decode(prompt, [token for token in ids if token not in self._silent])

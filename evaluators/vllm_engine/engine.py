@@ -32,7 +32,6 @@ _RESERVED = {
     "mm_processor_kwargs": "use --processor-arg",
     "tokenizer": "prompts are tokenised with the model's own tokenizer",
     "logprobs_mode": "the metrics are defined on raw log probabilities",
-    "kv_sharing_fast_prefill": "it gives wrong log probabilities within a prompt",
     "hf_token": "use `hf auth login`",
 }
 # These change only where and how fast a run goes, so it may resume with others.
@@ -110,6 +109,10 @@ class VllmEngine(LocalEngine):
                 raise VcbError(f"The engine argument {key} cannot be set: {_RESERVED[key]}.")
             if key not in known:
                 raise VcbError(f"vLLM has no engine argument {key!r}.")
+        if options.engine_args.get("kv_sharing_fast_prefill"):
+            raise VcbError(
+                "kv_sharing_fast_prefill cannot be on: it gives wrong log probabilities within a prompt."
+            )
         self.llm: Any = None
         self._held = ExitStack()
         self.queue: Queue | None = None

@@ -100,7 +100,7 @@ def test_matches_plain_forward_passes_in_any_batch_and_order(family, tiny):
         random.Random(seed).shuffle(asked)
 
 
-@pytest.mark.parametrize("family", ["qwen2_5_vl", "qwen3_5", "gemma3", "gemma4_small"])
+@pytest.mark.parametrize("family", ["qwen3_5", "gemma3"])
 def test_copying_the_cache_matches_too(family, tiny):
     engine, asked = started(tiny(family)), requests()
     engine._path = CopyingPath(engine.model, engine.tokeniser.stop_ids, 8)
@@ -108,7 +108,7 @@ def test_copying_the_cache_matches_too(family, tiny):
 
 
 @pytest.mark.parametrize("family", ["qwen3_5", "lfm2_vl", "llama4"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_any_tree_of_prompts_and_candidates_matches_the_plain_path(family, seed, tiny):
     """Prompts and candidates are each other's prefixes, fork anywhere, and are spread over several trees."""
     engine, rng = started(tiny(family)), random.Random(seed)

@@ -105,7 +105,7 @@ def test_a_wrong_key_stops_the_run_at_once(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("fault", "cause"),
-    [(refusal("revoked", 401), "refused the key"), (refusal("down", 503), "calls in a row")],
+    [(refusal("revoked", 401), "refused the key"), (refusal("down", 503), "calls.* failed .HTTP 503: down")],
 )
 def test_a_server_that_turns_us_away_midway_stops_the_run(tmp_path, fault, cause):
     server = ApiServer(lambda body: fault if len(server.calls) > 5 else None)

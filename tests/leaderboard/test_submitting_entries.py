@@ -239,5 +239,6 @@ def test_a_pull_request_holds_the_entry(hub, small_run, made, command, monkeypat
     ],
 )
 def test_bad_options(command, tmp_path, options, cause):
+    (tmp_path / "run.json").write_text("{}")
     status, said = command("submit", tmp_path, *options)
     assert (status, cause in said) == (2, True)

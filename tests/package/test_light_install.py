@@ -95,5 +95,7 @@ def test_building_an_api_run_scoring_reports_and_the_leaderboard(light, tmp_path
         ("probe train-transcoders run --out new", "pip install ."),
     ],
 )
-def test_a_job_that_needs_more_says_what_to_install(light, line, advice):
+def test_a_job_that_needs_more_says_what_to_install(light, line, advice, tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run" / "run.json").write_text("{}")
     assert f"`{advice}`" in light(*line.split(), status=2)
