@@ -31,37 +31,44 @@ SOURCES = str(Path(os.environ.get("VCB_SOURCES") or ROOT.parent / "shared" / "so
 
 # These load a model, start processes or simulate many runs. `pytest -m quick` takes the others.
 _SLOW = (
+    "analysis/test_comparison",
     "analysis/test_controls",
+    "analysis/test_crossed_designs",
     "analysis/test_findings",
     "analysis/test_interval_coverage",
     "analysis/test_judge",
+    "analysis/test_pooled_runs",
     "analysis/test_published",
     "analysis/test_report",
     "analysis/test_scoring",
     "analysis/test_study",
+    "analysis/test_survival",
+    "builders/test_built_folders",
     "builders/test_harvest_load",
     "builders/test_harvest_runs",
     "builders/test_publishing",
     "builders/test_releasing",
+    "builders/test_stimuli",
     "engines/",
     "leaderboard/",
+    "package/test_light_install",
+    "package/test_plugin_commands",
+    "package/test_start_up",
     "probes/",
     "released/",
     "runs/test_batches",
-    "runs/test_own_work",
     "runs/test_built_in_contracts",
     "runs/test_command_line",
+    "runs/test_own_work",
     "runs/test_resuming",
-    "runs/test_surroundings",
     "runs/test_shards",
-    "package/test_light_install",
-    "package/test_start_up",
-    "package/test_plugin_commands",
+    "runs/test_surroundings",
 )
 
 
 def pytest_itemcollected(item):
-    if not item.path.relative_to(ROOT / "tests").as_posix().startswith(_SLOW):
+    slow = item.path.relative_to(ROOT / "tests").as_posix().startswith(_SLOW)
+    if not slow and "shared" not in item.fixturenames:
         item.add_marker("quick")
 
 

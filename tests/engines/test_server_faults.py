@@ -182,7 +182,7 @@ def test_refusals_are_final_however_many(server, tmp_path):
 )
 def test_a_fault_of_every_request_is_no_refusal_and_soon_stops_the_run(server, tmp_path, fault):
     server.behaviour = lambda body: fault if len(server.calls) > 1 else None
-    with pytest.raises(VcbError, match="40 (calls in a row|of the last)"):
+    with pytest.raises(VcbError, match=r"40 (calls in a row|of the last)"):
         record(server, tmp_path, limit=400, retries=1, concurrency=4)
     assert sum(is_trial(body) for _, body in server.calls) < 110
     assert all(json.loads(line)["error"] for line in (tmp_path / "records.jsonl").read_text().splitlines())
