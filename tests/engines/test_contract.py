@@ -78,10 +78,13 @@ def plain_answers(model):
         content = [
             {"type": "text", "text": p} if isinstance(p, str) else {"type": "image"} for p in prompt.parts
         ]
-        messages = [{"role": "system", "content": prompt.system}] * bool(prompt.system)
+        # As parts, since some revisions of SmolVLM's template silently drop a turn that is a plain text.
+        messages = [{"role": "system", "content": [{"type": "text", "text": prompt.system}]}]
+        messages *= bool(prompt.system)
         text = reference.processor.apply_chat_template(
             [*messages, {"role": "user", "content": content}], add_generation_prompt=True
         )
+        assert (prompt.system or "") in text
         if isinstance(request, Generate):
             answers[request] = reference.generate(text, prompt.pictures, request.max_tokens, stops)
         else:
