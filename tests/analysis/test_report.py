@@ -286,7 +286,9 @@ def test_a_trial_shows_the_picture_and_the_text_that_the_model_saw(page):
     row = Catalog().rows(PROBLEMS)[int(card.locator("h3").inner_text().split(" · ")[1].removeprefix("item "))]
     assert row.text in card.locator(".prompt > pre").text_content()
     assert card.locator(".reply").inner_text() == f"#### {row.text_answer}"
-    shown = Image.open(io.BytesIO(base64.b64decode(card.locator("img").get_attribute("src").split(",")[1])))
+    kind, encoded = card.locator("img").get_attribute("src").split(",")
+    shown = Image.open(io.BytesIO(base64.b64decode(encoded)))
+    assert kind == f"data:{shown.get_format_mimetype()};base64"
     errors = {
         level: np.abs(np.asarray(row.image_at(level).load().resize(shown.size), float) - shown).mean()
         for level in (0, 2, 4, 5)

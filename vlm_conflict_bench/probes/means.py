@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
+from vlm_conflict_bench._lazy import scipy
 from vlm_conflict_bench.metrics.bootstrap import FEW
 from vlm_conflict_bench.remarks import Remark
 from vlm_conflict_bench.results import Measure
@@ -38,7 +38,7 @@ def difference_of_means(first: Sequence[float], second: Sequence[float], unit: s
     if min(sizes) == 1:
         reason = Remark("few_cases", f"a standard error needs two or more {unit} on each side")
         return Measure(value=value, n=sum(sizes), reason=reason)
-    error = float(np.hypot(stats.sem(first), stats.sem(second)))
+    error = float(np.hypot(scipy.stats.sem(first), scipy.stats.sem(second)))
     return _with_doubts(
         with_interval(value, error, min(sizes) - 1, sum(sizes)), min(sizes), f"{unit} on a side"
     )
@@ -65,4 +65,4 @@ def _with_doubts(measure: Measure, count: int, unit: str) -> Measure:
 
 @cache
 def _critical(freedom: int) -> float:
-    return float(stats.t.ppf(0.975, freedom))
+    return float(scipy.special.stdtrit(freedom, 0.975))

@@ -20,7 +20,7 @@ _REPLY_LETTERS, _WIDE = 120, 2.2
 class Shown(NamedTuple):
     """A picture in base64. A `wide` one, such as a line of text, needs the whole row."""
 
-    webp: str
+    encoded: str
     credit: str
     wide: bool
 

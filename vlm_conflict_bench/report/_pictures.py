@@ -16,22 +16,33 @@ from vlm_conflict_bench.pictures import Picture
 from vlm_conflict_bench.report._cache import kept
 from vlm_conflict_bench.report._items import Item
 
-_PIXELS, _LONGEST, _QUALITY = 600_000, 16_000, 45
+_PIXELS, _LONGEST = 600_000, 16_000
 """The limit is on the area, so that a tall chart stays legible. WebP has one of its own on a side."""
+_WEBP_QUALITY, _JPEG_QUALITY = 45, 52
+_COLOURS_OF_A_DRAWING = 10_000
+"""WebP keeps a drawing's edges. Photos and noise have more colours, and JPEG serves them in a quarter of the time."""
 _THREADS = min(os.cpu_count() or 1, 8)
 
 
 def compressed(picture: Picture) -> str:
-    """WebP in base64. It is kept in the cache, as every report on the same data shows the same pictures."""
-    name = f"{digest(picture.key, _PIXELS, _QUALITY)}.webp"
-    return base64.b64encode(kept(name, partial(_webp, picture))).decode()
+    """A file in base64. It is kept in the cache, as every report on the same data shows the same pictures."""
+    name = digest(picture.key, _PIXELS, _WEBP_QUALITY, _JPEG_QUALITY, _COLOURS_OF_A_DRAWING)
+    return base64.b64encode(kept(name, partial(_file, picture))).decode()
 
 
-def _webp(picture: Picture) -> bytes:
+def data_url(encoded: str) -> str:
+    """What a page shows a `compressed` picture by. Every JPEG begins with the same three bytes."""
+    return f"data:image/{'jpeg' if encoded.startswith('/9j/') else 'webp'};base64,{encoded}"
+
+
+def _file(picture: Picture) -> bytes:
     image, buffer = picture.load(), io.BytesIO()
     if (scale := min(math.sqrt(_PIXELS / math.prod(image.size)), _LONGEST / max(image.size))) < 1:
         image = image.resize((math.ceil(scale * image.width), math.ceil(scale * image.height)))
-    image.save(buffer, "WEBP", quality=_QUALITY, method=1)
+    if image.getcolors(_COLOURS_OF_A_DRAWING):
+        image.save(buffer, "WEBP", quality=_WEBP_QUALITY, method=1)
+    else:
+        image.save(buffer, "JPEG", quality=_JPEG_QUALITY, optimize=True)
     return buffer.getvalue()
 
 
@@ -60,9 +71,8 @@ def _chosen(
     while queue:
         spent, index, place = heapq.heappop(queue)
         items = tasks[index]
-        for item in items[
-            place : place + _THREADS
-        ]:  # one thread takes an item, as its pictures have much in common
+        # One thread takes an item, as its pictures have much in common.
+        for item in items[place : place + _THREADS]:
             if due := [picture for picture in item.pictures if picture not in begun]:
                 begun |= dict.fromkeys(due, pool.submit(_all_compressed, due))
         try:

@@ -40,7 +40,7 @@ function promptPart(part) {
   if (part.picture === null) return element("p", "quiet", "[A picture that is not in this file: raise --pictures-mb.]");
   const image = element("img", "");
   image.alt = "The picture in the prompt. Press to enlarge it.";
-  image.src = `data:image/webp;base64,${byId(`picture-${part.picture}`).textContent}`;
+  image.src = byId(`picture-${part.picture}`).textContent;
   const credit = element("small", "", part.credit && `Credit, not in the prompt: ${part.credit}`);
   return element("div", "", element("button", "zoom", image), credit);
 }

@@ -14,6 +14,7 @@ from vlm_conflict_bench.display import page_environment, plots, theme
 from vlm_conflict_bench.display.tables import shown
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.report._cache import prune
+from vlm_conflict_bench.report._pictures import data_url
 from vlm_conflict_bench.report._runs import read_runs
 from vlm_conflict_bench.report._sections import Files
 from vlm_conflict_bench.report._settings import size_text
@@ -78,7 +79,7 @@ def write_report(
 def _rendered(template: str, made: Files, **content: object) -> str:
     script = "\n".join(map(_asset, _SCRIPTS[template]))
     environment = page_environment(__package__)
-    environment.filters["base64"] = _base64
+    environment.filters |= {"base64": _base64, "data_url": data_url}
     environment.globals |= {
         "files": made,
         "script": script,

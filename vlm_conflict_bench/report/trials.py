@@ -32,7 +32,7 @@ _PROBE_RECORDS = 10_000
 
 @dataclass
 class Browser:
-    """`trials` is JSON, gzipped and in base64. `pictures` are WebP in base64. `notes` say what is missing.
+    """`trials` is JSON, gzipped and in base64. `pictures` are WebP or JPEG in base64. `notes` say what is missing.
 
     `items` are what they were made from, by task.
     """
