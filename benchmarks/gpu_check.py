@@ -15,6 +15,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, redirect_stdout, suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
@@ -27,6 +28,7 @@ from papers_loop import papers_loop
 from probe_speed import against_hooks
 from speed import CHARTS, COLUMNS, against_loop, heading, requests_of, timed
 
+from vlm_conflict_bench.cli.options import assignments
 from vlm_conflict_bench.errors import VcbError, first_line
 from vlm_conflict_bench.evaluators import self_check
 from vlm_conflict_bench.evaluators.backends import make_engine
@@ -60,9 +62,13 @@ def step(title: str) -> Iterator[None]:
 
 
 @contextmanager
-def started(backend: str, folder: Path, dtype: str, workload: Sequence[Request] = ()) -> Iterator[Any]:
+def started(
+    backend: str, folder: Path, dtype: str, workload: Sequence[Request] = (), **arguments: Any
+) -> Iterator[Any]:
     """An engine that has passed its own check at the start."""
-    with closing(make_engine(backend, EngineOptions(str(folder), dtype=dtype))) as engine:
+    with closing(
+        make_engine(backend, EngineOptions(str(folder), dtype=dtype, engine_args=arguments))
+    ) as engine:
         engine.start(lambda: workload)
         if fallbacks := [note for note in engine.notes if "slower" in note or "does not fit" in note]:
             print("FAILED:", *fallbacks, "\n")
@@ -134,7 +140,7 @@ def transformers_checks(folder: Path, half: str) -> None:
             attention_kernels(engine)
 
 
-def vllm_checks(folder: Path, half: str) -> None:
+def vllm_checks(arguments: dict[str, Any], folder: Path, half: str) -> None:
     """vLLM against the same loop. In half precision only gross faults show."""
     with step(f"vLLM against plain passes, in {half}"):
         tasks = work()
@@ -142,17 +148,20 @@ def vllm_checks(folder: Path, half: str) -> None:
             loops = {task: timed(lambda r=r: papers_loop(engine, r)) for task, r in tasks.items()}
             scores = [engine.tokeniser(r) for each in tasks.values() for r in each if isinstance(r, Score)]
         tokens = max(branch.scored for each in scores for branch in each.branches.values())
-        with started("vllm", folder, half, [r for each in tasks.values() for r in each]) as engine:
+        workload = [request for each in tasks.values() for request in each]
+        with started("vllm", folder, half, workload, **arguments) as engine:
             print(COLUMNS)
             gap = max(against_loop(engine, task, each, loops[task]) for task, each in tasks.items())
         judged("the largest score gap in nats", gap, tokens * self_check.TOLERANCE[half])
 
 
-def run_part(checks: Callable[[Path, str], None], shape: str, folder: Path, out: Path, *model: Any) -> None:
+def run_part(
+    backend: str, checks: Callable[[Path, str], None], shape: str, folder: Path, out: Path, *model: Any
+) -> None:
     """One model's checks with one engine, in a process of its own."""
     half = "bfloat16" if torch.cuda.is_available() else "float32"  # most CPUs are slow in half precision
     with out.open("a", buffering=1, encoding="utf-8") as file, redirect_stdout(file):
-        print(f"\n## {heading(shape, checks.__name__.removesuffix('_checks'))}")
+        print(f"\n## {heading(shape, backend)}")
         if not (folder / "chat_template.jinja").exists():  # it is written last
             random_model.main(folder, shape, *model)
             torch.cuda.empty_cache()
@@ -165,6 +174,7 @@ def main(
     shapes: Annotated[str, typer.Option(help=", ".join(random_model.SHAPES))] = "qwen3.5-9b,gemma-4-e4b",
     shrink: Annotated[int | None, typer.Option(min=1, help="Divides the layers. By default, to fit.")] = None,
     tokenizer: Annotated[str, typer.Option(help="Or a folder that holds it.")] = random_model.TOKENIZER,
+    vllm_arg: Annotated[list[str] | None, typer.Option(help="KEY=VALUE, as for --engine-arg.")] = None,
 ) -> None:
     """The transformers engine and the probes on each shape, then vLLM on the first if it is installed."""
     # The imports have taken their part of the time, and the last seconds go on clearing up.
@@ -177,12 +187,13 @@ def main(
         raise typer.BadParameter("There is no GPU. To rehearse on the CPU, give --shrink and small --shapes.")
     shrink = shrink or math.ceil(FULL_SIZE_GB * 2**30 / torch.cuda.get_device_properties(0).total_memory)
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
-    parts = [(transformers_checks, shape) for shape in shapes.split(",")]
-    parts += [(vllm_checks, parts[0][1])] if find_spec("vllm") else []
+    parts = [("transformers", transformers_checks, shape) for shape in shapes.split(",")]
+    if find_spec("vllm"):
+        parts.append(("vllm", partial(vllm_checks, assignments(vllm_arg, "--vllm-arg")), parts[0][2]))
     out.write_text(f"# Random models with 1/{shrink} of their layers\n", encoding="utf-8")
     with tempfile.TemporaryDirectory() as models:
-        for number, (checks, shape) in enumerate(parts):
-            arguments = checks, shape, Path(models, shape), out, shrink, tokenizer
+        for number, (backend, checks, shape) in enumerate(parts):
+            arguments = backend, checks, shape, Path(models, shape), out, shrink, tokenizer
             part = multiprocessing.get_context("spawn").Process(target=run_part, args=arguments)
             part.start()
             part.join((deadline - time.time()) / (len(parts) - number))
