@@ -162,7 +162,9 @@ def main(
     arguments |= assignments(vllm_arg, "--vllm-arg")
     with tempfile.TemporaryDirectory() as folder:
         write_checkpoint(Path(folder), tokenizer)
-        with closing(make_engine("vllm", EngineOptions(folder, engine_args=arguments))) as engine:
+        # For half precision on some CPUs, vLLM packs the weights with a kernel that our small build lacks.
+        options = EngineOptions(folder, dtype="float32", engine_args=arguments)
+        with closing(make_engine("vllm", options)) as engine:
             engine.start(lambda: [request for requests in samples.values() for request in requests])
             assert not engine.notes, engine.notes
             print(f"vLLM {version('vllm')}. Scaled to the whole of each task, from {items} of its items.\n")

@@ -109,6 +109,12 @@ def test_without_the_trials_that_decide_it_says_what_was_not_ruled_out(run, desi
     assert "--controls" in finding.advice
 
 
+@pytest.mark.parametrize(("controls", "aim"), [(True, "settle it"), (False, "give a usable interval")])
+def test_more_items_are_said_to_settle_it_only_with_the_controls(run, controls, aim):
+    finding = run(CHART, charts(4), Reader(reaction=(0.5, 1)), controls=controls).finding(CHART, A)
+    assert (finding.verdict, aim in finding.advice) == ("cannot_tell", True)
+
+
 @pytest.mark.parametrize(
     ("model", "verdict", "found"),
     [

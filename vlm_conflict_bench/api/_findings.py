@@ -105,7 +105,10 @@ def _weigh(argument: Argument) -> _Outcome:
         )
     if weak:
         sentence = f"Too few cases stand behind the value ({argument.numbers}) to say what the model does."
-        return _Outcome("cannot_tell", sentence, want=_enough(False, headline, argument.resolution))
+        want = _enough(False, headline, argument.resolution)
+        if check is None:  # no number of items settles it without the controls
+            want = want._replace(aim="give a usable interval")
+        return _Outcome("cannot_tell", sentence, want=want)
     if not headline.sign:
         return _Outcome("no_clear_effect", f"{seen}.", want=_narrower(argument))
     causes = _listed(argument.causes.values(), "or")

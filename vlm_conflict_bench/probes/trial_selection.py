@@ -46,9 +46,8 @@ def kept_trials(
     """The trials of up to `limit` entities a task. Those that show the same pictures come together."""
     check_limit(limit)
     rows = {task: subject.rows(task) for task in subject.tasks}
-    wanted = _relations(
-        relations, {pair.relation for each in rows.values() for r in each for pair in r.pairs}
-    )
+    present = {pair.relation for each in rows.values() for row in each for pair in row.pairs}
+    wanted = _relations(relations, present)
     verdicts, trials = Verdicts.of_run(subject.folder.path), list[KeptTrial]()
     for task in subject.tasks:
         usual = RELATIONS.get(split(task)[1])
@@ -67,9 +66,8 @@ def kept_trials(
         trials += [trial for each in entities[:limit] for trial in each]
     if not trials:
         more = " with a second picture" if context == "second-picture" else ""
-        raise VcbError(
-            f"The run kept no pair{more} to probe: try --relations all, or a run with more entities."
-        )
+        widen = "" if wanted == present else "--relations all, or "
+        raise VcbError(f"The run kept no pair{more} to probe: try {widen}a run with more entities.")
     return trials
 
 
