@@ -162,7 +162,9 @@ def _data_title(row: Standing) -> str:
 
 
 def _pooled_row(parts: Sequence[Standing]) -> Standing:
-    first, measure = parts[0], pooled({part_title(part.task): part.measure for part in parts})
+    first = parts[0]
+    unit = spec_for(first.task).glossary.term(first.metric).unit
+    measure = pooled({part_title(part.task): part.measure for part in parts}, unit)
     row = Standing(first.model, measure, {}, [], first.entry, identity=first.identity, pooled=parts)
     row.task, row.metric, row.where = split(first.task)[0], first.metric, first.where
     row.rates = {name: _pooled_row([part.rates[name] for part in parts]) for name in first.rates}

@@ -134,6 +134,14 @@ def test_a_pooled_interval_is_never_narrower_than_the_one_from_the_cases(seed, c
     assert found.low - 1e-9 <= low < high <= found.high + 1e-9
 
 
+@pytest.mark.parametrize(("unit", "ends"), [("%", (72, 91)), ("points", (62, 91)), ("nats", (None, None))])
+def test_a_part_without_an_interval_is_pooled_with_its_whole_range(unit, ends):
+    lone = Measure(value=100, n=10)
+    found = pooled({"many": span(80, 90, n=90), "one": lone}, unit)
+    assert (found.value, found.low, found.high) == pytest.approx((86.5, *ends))
+    assert pooled({"one": lone, "another": lone}, unit).low is None
+
+
 def test_published_rates_of_following_the_context_are_marked_as_bounds():
     rows = {
         (b.task, b.where.get("relation")): r for b in boards([]) for r in b.rows if r.model == "Gemma-3-12B"
