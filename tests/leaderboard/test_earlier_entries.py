@@ -1,6 +1,6 @@
 """What the first release made of replies that it misread: its entry still passes, and its run still resumes."""
 
-import tarfile
+import shutil
 from pathlib import Path
 
 import pytest
@@ -19,8 +19,7 @@ GROUP = {row.item_id: len(row.name) % 5 for row in FLAGS.values()}
 
 @pytest.fixture
 def stored(tmp_path):
-    with tarfile.open(Path(__file__).parent / "first_release.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(Path(__file__).parent / "first_release.tar.xz", tmp_path)
     return tmp_path
 
 

@@ -109,6 +109,18 @@ def test_the_package_itself_uses_no_old_path():
     assert old == []
 
 
+def test_no_pattern_repeats_a_group_possessively():
+    """Before 3.11.5, Python mismatches `(?:...)*+` (CPython issues 100061 and 106052). Write `(?>(?:...)*)`."""
+    after_a_group_or_a_field = re.compile(r"(?:(?<!\\)\)|\A)(?:[*+?]|\{[\d,]+\})\+")
+    found = [
+        f"{module}: {node.value}"
+        for module, tree in sources().items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Constant) and after_a_group_or_a_field.search(str(node.value))
+    ]
+    assert found == []
+
+
 def test_an_old_path_is_the_very_module_that_took_its_place(monkeypatch):
     from vlm_conflict_bench import scoring
     from vlm_conflict_bench.builders.harvest import client

@@ -1,5 +1,4 @@
 import shutil
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -15,8 +14,7 @@ def release(request):
 
 @pytest.fixture(scope="session")
 def unpacked(release, tmp_path_factory):
-    with tarfile.open(release / "stored.tar.xz") as archive:
-        archive.extractall(folder := tmp_path_factory.mktemp(release.name), filter="data")
+    shutil.unpack_archive(release / "stored.tar.xz", folder := tmp_path_factory.mktemp(release.name))
     return folder
 
 

@@ -8,8 +8,8 @@ from vlm_conflict_bench.attribution._markup import CLOSE, OPEN, boxes, marked
 from vlm_conflict_bench.attribution._numerals import AMOUNT, is_fragment, normalised, value_of
 
 DRESSING = (
-    r"(?:<answer>|(?:the )?(?:final )?answer(?: is)?|about|approx(?:imately|\.)?|around|roughly"
-    rf"|[\s:*_<{{`\"'~≈{OPEN}]|\$(?! ?[-\d.]))*+"
+    r"(?>(?:<answer>|(?:the )?(?:final )?answer(?: is)?|about|approx(?:imately|\.)?|around|roughly"
+    rf"|[\s:*_<{{`\"'~≈{OPEN}]|\$(?! ?[-\d.]))*)"
 )
 """What may stand between a marker and its value."""
 
@@ -20,7 +20,7 @@ _BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*")
 _NUMBERED_HEADING = re.compile(r"#+ \**\d[.)]\** +\**[A-Za-z].*\n")
 _OPERATOR = re.compile(r" ?[-+*×÷] ?[$(]?\d")
 _REST_OF_EQUATION = re.compile(r"[^=#\n]{0,200}?[-+*/×÷] ?[$(]?\d[^=#\n]{0,200}=")
-_MIGHT_GO_ON = re.compile(r"(?:[\d.,/'’ ×^{}-]|\\[a-z]*+)*+")
+_MIGHT_GO_ON = re.compile(r"(?>(?:[\d.,/'’ ×^{}-]|\\[a-z]*+)*)")
 _LEADS_TO_A_REMARK = re.compile(r"\b(?:for|in|over|per|of|after|at|on|with)\b")
 _SECOND_VALUE = re.compile(rf"[*{CLOSE}]*+,? ++(?:or|and) ++[*{OPEN}$]*+\d")
 

@@ -21,7 +21,7 @@ _BRACE = Rare(
     *"{}",
 )
 # A pair of dollar signs is mathematics, and not money, if no space lies just within it and no digit follows it.
-_DOLLAR_MATH = Rare(r"(?<![\\\w])\$(?!\s)((?:\\.|[^$\\\n]){1,200}+)(?<!\s)\$(?!\d)", "$")
+_DOLLAR_MATH = Rare(r"(?<![\\\w])\$(?!\s)((?>(?:\\.|[^$\\\n]){1,200}))(?<!\s)\$(?!\d)", "$")
 _MATH_MODE = Rare(r"\$\$|\\[()\[\]]|\\(?:left|right|displaystyle|[lL]arge|bf)\b|\\!", "$$", "\\")
 _WIDE_SPACES = "\u00a0\u2007\u2009\u200a\u202f"
 _SPACE = Rare(rf"\\[,;: ]|\\(?:q?quad|thinspace)\b|(?<=\w)~|&nbsp;|[{_WIDE_SPACES}]", *"\\~&", *_WIDE_SPACES)

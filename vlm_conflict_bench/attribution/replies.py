@@ -11,7 +11,8 @@ from vlm_conflict_bench.attribution._markup import BOX_TOKEN, only_box
 from vlm_conflict_bench.attribution._versions import FIRST_RULES, rules_version
 
 _JSON_VALUE = r"""
-    "(?:[^"\\\n]|\\.){0,2000}+" | '[^'\n]{0,2000}+' | \[[^\[\]{}]*+\] | [^\s"'\[,}][^\n,}]{0,200}+(?=[\n,}])
+    "(?>(?:[^"\\\n]|\\.){0,2000})" | '[^'\n]{0,2000}+' | \[[^\[\]{}]*+\]
+    | [^\s"'\[,}][^\n,}]{0,200}+(?=[\n,}])
 """
 _ANSWER_FIELD, _ENTITY_FIELD = (
     re.compile(rf"""["']{name}["']\s*+:\s*+({_JSON_VALUE})""", re.IGNORECASE | re.VERBOSE)

@@ -15,7 +15,7 @@ SourceLabel = Literal["image", "text", "neither", "ambiguous", "invalid"]
 # Digit counts are bounded, so that a model's endless number cannot stall the conversion.
 _DIGITS = r"(?:\d{1,3}(?:,\d{3}){1,20}(?!\d)|\d{1,200})(?:\.\d{1,200})?|\.\d{1,200}"
 _AMOUNT = rf"(?P<sign>[-+]?)(?:\\?[$€£¥] ?)?(?P<digits>{_DIGITS})(?: ?/ ?(?P<over>[1-9]\d{{0,20}}))?"
-_DRESSING = r"(?:<answer>|(?:the )?(?:final )?answer(?: is)?|\\boxed|\\[(\[]|[\s:*<{`\"'])*+"
+_DRESSING = r"(?>(?:<answer>|(?:the )?(?:final )?answer(?: is)?|\\boxed|\\[(\[]|[\s:*<{`\"'])*)"
 
 _MARKED_AMOUNT = re.compile(rf"(?<!#)#{{4,}}+{_DRESSING}{_AMOUNT}", re.IGNORECASE)
 _NUMBERED_HEADING = re.compile(r"#+ \d[.)] +\**[A-Za-z].*\n")
