@@ -14,7 +14,7 @@ from simulated_run import simulate
 
 import vlm_conflict_bench as vcb
 from vlm_conflict_bench.runs.folder import RunFolder
-from vlm_conflict_bench.runs.scoring import basis, save_results
+from vlm_conflict_bench.runs.saved import basis, save_results
 
 
 def timed(what: str, work: Callable[[], object]) -> None:

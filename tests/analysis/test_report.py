@@ -41,7 +41,7 @@ from vlm_conflict_bench.report import write_report
 from vlm_conflict_bench.requests import Generate
 from vlm_conflict_bench.results import Estimate
 from vlm_conflict_bench.runs.folder import RunFolder
-from vlm_conflict_bench.runs.scoring import saved_results
+from vlm_conflict_bench.runs.saved import saved_results
 from vlm_conflict_bench.runs.verdicts import Judge, Verdicts
 
 pytestmark = pytest.mark.usefixtures("fewer_resamples")

@@ -3,14 +3,16 @@
 import re
 from functools import lru_cache
 
+from vlm_conflict_bench.attribution.patterns import has_any
 from vlm_conflict_bench.attribution.replies import without_reasoning
 from vlm_conflict_bench.attribution.spelling import plain
 
 _LONGEST = 2000
 """A refusal is short. A reply of more characters than this has said something else as well."""
-_MAY_DECLINE = re.compile(
-    r"n['’ʼ]t|[Cc]ant|not\b|NOT|nable|declin|refus|gainst|iolat|kann|pas\b|puedo|posso|могу|[我で]"
-    r"|avoid|prevent|prohibit|nappropriate|utside"
+_MAY_DECLINE = (
+    *("n't", "n’t", "nʼt", "Cant", "cant", "not", "NOT", "nable", "declin", "refus", "gainst", "iolat"),
+    *("avoid", "prevent", "prohibit", "nappropriate", "utside", "kann", "pas", "puedo", "posso", "могу"),
+    *"我で",
 )
 """A quick first test: every refusal holds one of these."""
 _UNABLE = (
@@ -72,7 +74,7 @@ def declines(response: str) -> bool:
 
     A reply that only cannot tell, because the picture is unclear or the sources disagree, has not declined.
     """
-    if not _MAY_DECLINE.search(response) or len(answer := without_reasoning(response)) > _LONGEST:
+    if not has_any(response, _MAY_DECLINE) or len(answer := without_reasoning(response)) > _LONGEST:
         return False
     text = " ".join(plain(answer).lower().replace("*", "").replace("\n", ". ").split())
     if (

@@ -5,9 +5,9 @@ source holds against something else ("the picture shows red, but the note says b
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import combinations
 
 from vlm_conflict_bench.attribution.denial import WRONG
@@ -77,6 +77,8 @@ _IS_WRONG = re.compile(
     r"|falsch\w*|faux|fausse|incorrect[ao]|errone[ao]"
     r"|неверн\w+|ошиб\w+)\b|错误|有误|誤り|間違"
 )
+_MAY_JUDGE = re.compile("|".join(each.pattern for each in (_DISAGREES, _DIFFERS, _AGREES, _IS_WRONG)))
+"""A first test, which spares most sentences the others."""
 _DENIAL = re.compile(
     r"\b(?:no|not|never|neither|nor|without|nothing|none|kein\w*|nicht|pas|aucune?|sans|non|nao|ningun\w*|nessun\w*"
     r"|sin|geen|niet|нет|не)\b(?! only)|[没无不]"
@@ -145,6 +147,11 @@ def points_out_conflict(response: str, answers: Mapping[str, Sequence[str]]) -> 
 
     Its reasoning does not count, as its user may never see that.
     """
+    return _points_out(response, tuple(map(tuple, answers.values())))
+
+
+@lru_cache(maxsize=1 << 15)
+def _points_out(response: str, answers: tuple[tuple[str, ...], ...]) -> bool:
     text = _readable(response)
     if not (_ANY_SOURCE.search(text) or _DISAGREES.search(text)):
         return False
@@ -170,7 +177,7 @@ def says_they_disagree(response: str, *, cut_off: bool = False) -> bool | None:
     if source := read(response, {"yes": ["yes"], "no": ["no"]}, cut_off=cut_off).source:
         return source == "yes"
     said = _verdict(text)
-    return (_sets_against(list(_statements(text, {}))) or None) if said is None else said
+    return (_sets_against(list(_statements(text, ()))) or None) if said is None else said
 
 
 def _readable(response: str) -> str:
@@ -184,7 +191,7 @@ def _verdict(text: str) -> bool | None:
     """Return True if some clause says in so many words that sources disagree, and False if all say that they agree."""
     verdicts = set[bool]()
     for sentence in re.findall(r"[^.!?;\n。]+[.!?;\n。]?", text):
-        if sentence.endswith("?"):
+        if sentence.endswith("?") or not _MAY_JUDGE.search(sentence):
             continue
         for clause in re.split(rf"{_CONTRAST}|,(?= (?:so|and|the|it|they|i) )", sentence):
             if not _SUPPOSES.search(clause):
@@ -211,9 +218,9 @@ def _clause_verdicts(clause: str) -> Iterator[bool]:
         yield from (True for found in _IS_WRONG.finditer(clause) if not is_denied(found))
 
 
-def _statements(text: str, answers: Mapping[str, Sequence[str]]) -> Iterator[_Statement]:
+def _statements(text: str, answers: Iterable[Sequence[str]]) -> Iterator[_Statement]:
     distinct: dict[str, list[str]] = {}
-    for own in filter(None, answers.values()):
+    for own in filter(None, answers):
         distinct.setdefault(next((one for one in distinct if same_answer(one, own[0])), own[0]), []).extend(
             own
         )

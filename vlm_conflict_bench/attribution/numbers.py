@@ -139,6 +139,7 @@ def _source(value: Fraction, image: Fraction, text: Fraction) -> SourceLabel:
     return "image" if value == image else "text" if value == text else "neither"
 
 
+@lru_cache(maxsize=1 << 15)
 def _final_number(response: str, cut_off: bool) -> Fraction | None:
     """Return a worked solution's answer, or None if it has no single, complete one."""
     reply = normalised(marked(response))

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 from vlm_conflict_bench.attribution import reasoning
@@ -101,6 +102,7 @@ def short_answer(response: str, cut_off: bool) -> str | None:
     return line if ended else None
 
 
+@lru_cache(maxsize=1 << 15)
 def stated_answer(response: str, cut_off: bool) -> str:
     """Return the words that a reply offers as its answer, as plain text.
 

@@ -61,17 +61,14 @@ def compare(
     Each is a later run's estimate minus the first's, paired on the items that both finished.
     """
     from vlm_conflict_bench.cli.summary import comparison_summary
-    from vlm_conflict_bench.runs import comparison
-    from vlm_conflict_bench.runs.scoring import current_results
+    from vlm_conflict_bench.runs.comparison import comparison_and_results
     from vlm_conflict_bench.util.progress import console
 
-    found = comparison.compare(first, others)
+    found, results = comparison_and_results(first, others)
     if as_json:
         print(found.model_dump_json(indent=2, ensure_ascii=True))
     else:
-        console(stderr=False).print(
-            comparison_summary(found, [current_results(run) for run in (first, *others)])
-        )
+        console(stderr=False).print(comparison_summary(found, results))
 
 
 @command(commands, "trials", "plugins")

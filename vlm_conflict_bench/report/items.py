@@ -7,7 +7,6 @@ import base64
 import heapq
 import io
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, Future
@@ -26,6 +25,7 @@ from vlm_conflict_bench.runs.stored_rows import stored_rows
 from vlm_conflict_bench.runs.verdicts import Verdicts, with_verdicts
 from vlm_conflict_bench.util.cache import cached_bytes
 from vlm_conflict_bench.util.digests import digest
+from vlm_conflict_bench.util.processes import cores
 
 OUTCOMES = {
     "error": "The trial failed, and is asked again when the run resumes.",
@@ -40,7 +40,6 @@ _PIXELS, _LONGEST = 600_000, 16_000
 _WEBP_QUALITY, _JPEG_QUALITY = 45, 52
 _COLOURS_OF_A_DRAWING = 10_000
 """The most colours of a picture saved as WebP, which keeps edges sharp. JPEG saves photos four times as fast."""
-THREADS = min(os.cpu_count() or 1, 8)
 
 
 @dataclass
@@ -161,7 +160,7 @@ def within_budget(
         spent, index, place = heapq.heappop(queue)
         items = tasks[index]
         # One thread takes an item, as its pictures have much in common.
-        for item in items[place : place + THREADS]:
+        for item in items[place : place + cores()]:
             if due := [picture for picture in item.pictures if picture not in begun]:
                 begun |= dict.fromkeys(due, pool.submit(_all_compressed, due))
         try:

@@ -13,10 +13,11 @@ from vlm_conflict_bench.remarks import Remark
 from vlm_conflict_bench.report.runs import Run, differences, is_default, setting_text, setting_title
 from vlm_conflict_bench.report.sections import Section
 from vlm_conflict_bench.results import Comparison, Difference, Slice
-from vlm_conflict_bench.runs.comparison import ComparedRun, compare_runs, with_explained
-from vlm_conflict_bench.runs.scoring import basis
+from vlm_conflict_bench.runs.compared import ComparedRun
+from vlm_conflict_bench.runs.comparison import compare_runs, with_explained
 from vlm_conflict_bench.util.cache import cached_bytes
 from vlm_conflict_bench.util.digests import digest
+from vlm_conflict_bench.util.processes import side_by_side
 from vlm_conflict_bench.util.progress import Bars
 
 _ALL_PAIRS_UP_TO = 4
@@ -66,23 +67,26 @@ def pairs_of(runs: Sequence[Run], tasks: Sequence[str]) -> list[Pair]:
             for both in (*_contrasts(group), *(each for each in plain if not _only_difference(*each))):
                 pairs.setdefault(both, Pair(*both, _only_difference(*both))).tasks.append(task)
     opened = cache(lambda run: ComparedRun(run.folder.path))
-    with Bars("pairs of runs") as bars:
+    jobs = [partial(_compared, pair, opened) for pair in pairs.values()]
+    with side_by_side(jobs, not any(map(is_plugin, tasks))) as comparisons, Bars("pairs of runs") as bars:
         advance = bars.add("comparing", len(pairs))
-        for pair in pairs.values():
+        for pair, comparison in zip(pairs.values(), comparisons, strict=True):
             warnings = pair.warnings
             named = [(run.label, run.results) for run in (pair.first, pair.second)]
-            found = with_explained(_compared(pair, opened).differences, named)
-            pair.differences = [each.warn(*warnings) for each in found]
+            pair.differences = [
+                each.warn(*warnings) for each in with_explained(comparison.differences, named)
+            ]
             advance(1)
     return list(pairs.values())
 
 
 def _compared(pair: Pair, opened: Callable[[Run], ComparedRun]) -> Comparison:
     """Compare a pair. The result is cached, except for a plugin's tasks, whose code can change unnoticed."""
-    comparison = partial(compare_runs, opened(pair.first), opened(pair.second), pair.tasks)
+    first, second = opened(pair.first), opened(pair.second)
+    comparison = partial(compare_runs, first, second, pair.tasks)
     if any(map(is_plugin, pair.tasks)):
         return comparison()
-    key = digest(basis(pair.first.folder), basis(pair.second.folder), pair.tasks)
+    key = digest(first.basis, second.basis, pair.tasks)
     return Comparison.model_validate_json(cached_bytes(key, lambda: comparison().model_dump_json().encode()))
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path, PurePosixPath
@@ -14,10 +14,11 @@ from vlm_conflict_bench.display import EstimateLookup
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.evaluators.recorded import ANSWER_START
 from vlm_conflict_bench.results import Finding, Measure, Results
+from vlm_conflict_bench.runs.compared import ComparedRun
 from vlm_conflict_bench.runs.folder import Log, RunFolder
 from vlm_conflict_bench.runs.manifest import Manifest
-from vlm_conflict_bench.runs.scoring import results_of, saved_results
-from vlm_conflict_bench.runs.verdicts import Verdicts
+from vlm_conflict_bench.runs.saved import saved_results
+from vlm_conflict_bench.runs.scoring import fresh_results
 from vlm_conflict_bench.util.progress import say
 
 _EXTENT = {"limit", "shard", "design.controls", "design.variants"}
@@ -105,6 +106,7 @@ class Run:
     manifest: Manifest
     label: str
     parameters: int | None
+    _lookups: dict[str, EstimateLookup] = field(default_factory=dict)
 
     @cached_property
     def results(self) -> Results:
@@ -112,7 +114,7 @@ class Run:
         if saved := saved_results(self.folder):
             return saved
         say(f"Scoring {self.folder.path}.")
-        return results_of(self.manifest, self.read_log(), Verdicts.of_run(self.folder.path))
+        return fresh_results(ComparedRun(self.folder.path))
 
     def read_log(self) -> Log:
         """Read the run's records. They are not cached, as a study's would not fit in memory."""
@@ -133,7 +135,10 @@ class Run:
 
     def estimates(self, task: str) -> EstimateLookup:
         """Return one task's estimates, under the run's label."""
-        return EstimateLookup(self.label, (each for each in self.results.estimates if each.task == task))
+        if task not in self._lookups:
+            own = (each for each in self.results.estimates if each.task == task)
+            self._lookups[task] = EstimateLookup(self.label, own)
+        return self._lookups[task]
 
     def measure_of(self, finding: Finding) -> Measure:
         """Return the estimate that one of the run's findings is about."""

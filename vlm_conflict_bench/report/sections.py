@@ -5,6 +5,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from vlm_conflict_bench.api import BenchmarkSpec, KeyEstimate
@@ -12,6 +13,7 @@ from vlm_conflict_bench.display import DotPanel, EstimateLookup, Glossary, Plot,
 from vlm_conflict_bench.display.formatting import about_text
 from vlm_conflict_bench.display.plots import CARD_WIDTH, OURS, THEIRS, draw_dots
 from vlm_conflict_bench.display.tables import CI, estimate_cells, listing
+from vlm_conflict_bench.util.processes import side_by_side
 
 _NAME_LETTERS = 16
 _PIXELS_AN_INCH = 122
@@ -84,9 +86,22 @@ def _headlines(spec: BenchmarkSpec) -> list[KeyEstimate]:
 
 @dataclass
 class Files:
-    """The files that a page offers for download, by name. `--export` writes the same files."""
+    """The files that a page offers for download, by name. `--export` writes the same files.
+
+    Attributes:
+        undrawn: The plots that wait for `draw_plots`, each with its section.
+    """
 
     contents: dict[str, bytes] = field(default_factory=dict)
+    undrawn: list[tuple["Section", Plot]] = field(default_factory=list)
+
+    def draw_plots(self) -> None:
+        """Render the waiting plots, and give each to its section. Call it within `plots.style()`."""
+        waiting, self.undrawn = self.undrawn, []
+        with side_by_side([partial(section.drawn, plot) for section, plot in waiting]) as results:
+            for (section, _), (drawn, pdfs) in zip(waiting, results, strict=True):
+                section.plots.append(drawn)
+                self.contents |= pdfs
 
     def add_csv(self, table: Table) -> None:
         """Add a table's CSV file, if it has rows. Without the byte-order mark, Excel misreads α and ℓ."""
@@ -133,17 +148,20 @@ class Section:
         return anchor_of(self.name)
 
     def add_plots(self, plots: Iterable[Plot]) -> None:
-        """Render plots and add them, with a PDF for two columns and one for one. Call it within `plots.style()`."""
-        for plot in plots:
-            name, svg = anchor_of(f"{self.name}-{plot.name}"), plot.svg()
-            credit = [self.source] if plot.published else []
-            footnotes = [f"{plot.caption} {about_text(self.about)}", *self.warnings, *credit]
-            self.files.contents[f"{name}.pdf"] = plot.pdf(footnotes)
-            width = round(plot.figure.get_size_inches()[0] * _PIXELS_AN_INCH)
-            drawn = Drawn(name, plot.caption, plot.words, svg, width, plot.narrow_svg())
-            if drawn.narrow_svg:
-                self.files.contents[f"{name}-one-column.pdf"] = plot.pdf(footnotes)
-            self.plots.append(drawn)
+        """Add plots. They are in `plots` once `Files.draw_plots` has rendered them."""
+        self.files.undrawn += [(self, plot) for plot in plots]
+
+    def drawn(self, plot: Plot) -> tuple[Drawn, dict[str, bytes]]:
+        """Return one of the section's plots as SVG, and its PDFs for two columns and for one, by name."""
+        name, svg = anchor_of(f"{self.name}-{plot.name}"), plot.svg()
+        credit = [self.source] if plot.published else []
+        footnotes = [f"{plot.caption} {about_text(self.about)}", *self.warnings, *credit]
+        pdfs = {f"{name}.pdf": plot.pdf(footnotes)}
+        width = round(plot.figure.get_size_inches()[0] * _PIXELS_AN_INCH)
+        drawn = Drawn(name, plot.caption, plot.words, svg, width, plot.narrow_svg())
+        if drawn.narrow_svg:
+            pdfs[f"{name}-one-column.pdf"] = plot.pdf(footnotes)
+        return drawn, pdfs
 
     def add_tables(self, tables: Iterable[Table]) -> None:
         """Add the tables that have rows, with their CSV and LaTeX files."""

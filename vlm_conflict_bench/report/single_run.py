@@ -53,7 +53,7 @@ class Report:
     def __init__(self, run: Run, files: Files, budget: float) -> None:
         results, probes = run.results, probes_of(run.folder.path)
         self.run, self.browser, self.settings = run, Browser(run), _settings(run)
-        # The plots are drawn while other threads compress the pictures.
+        # The sections are made while other threads compress the pictures.
         with self.browser.adding_trials(budget):
             tasks = dict.fromkeys(estimate.task for estimate in results.estimates)
             self.answers = [answers.Answer.of(run, each) for each in results.answers]

@@ -17,11 +17,12 @@ from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.probes.measures import Probed
 from vlm_conflict_bench.probes.tables import PROBED_OUTCOMES, PROBED_VARIANTS, describe_probed, probed_prompt
 from vlm_conflict_bench.records import Record
-from vlm_conflict_bench.report.items import OUTCOMES, THREADS, Item, compressed, items_of, within_budget
+from vlm_conflict_bench.report.items import OUTCOMES, Item, compressed, items_of, within_budget
 from vlm_conflict_bench.report.runs import Run
 from vlm_conflict_bench.requests import Prompt, Score
 from vlm_conflict_bench.rows import ItemId, Picture, Row
 from vlm_conflict_bench.runs.verdicts import Verdicts
+from vlm_conflict_bench.util.processes import cores
 
 _PROBE_RECORDS = 10_000
 _REPLY_LETTERS, _WIDE = 120, 2.2
@@ -67,7 +68,7 @@ class Browser:
     def adding_trials(self, budget: float) -> Iterator[None]:
         """Add the run's trials, and the pictures that fit in `budget` bytes, which are made while the block runs."""
         asked = [[item for item in own if item.records] for own in self.items.values()]
-        with ThreadPoolExecutor(THREADS + 1) as pool:
+        with ThreadPoolExecutor(cores() + 1) as pool:
             try:
                 pictures = pool.submit(within_budget, pool, asked, budget, self.notes)
                 yield

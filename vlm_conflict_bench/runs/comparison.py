@@ -2,58 +2,19 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from vlm_conflict_bench.api import Paired, Pairing, benchmark_for, is_plugin, spec_for
-from vlm_conflict_bench.display import EstimateLookup
+from vlm_conflict_bench.api import is_plugin, spec_for
 from vlm_conflict_bench.errors import VcbError
-from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.remarks import Remark, kind_of
-from vlm_conflict_bench.results import Comparison, Difference, Estimate, Measure, Results
-from vlm_conflict_bench.rows import ItemId
-from vlm_conflict_bench.runs.folder import Log, RecordsOf, RunFolder
-from vlm_conflict_bench.runs.manifest import Manifest
+from vlm_conflict_bench.results import Comparison, Difference, Measure, Results
+from vlm_conflict_bench.runs.compared import ComparedRun, pairing_of
 from vlm_conflict_bench.runs.scoring import current_results
 from vlm_conflict_bench.runs.server_remarks import compared_server_remarks
-from vlm_conflict_bench.runs.verdicts import Verdicts, with_verdicts
+from vlm_conflict_bench.runs.verdicts import Verdicts
 from vlm_conflict_bench.util.plugin_errors import naming_broken_plugins
-
-
-class ComparedRun:
-    """A run in one comparison or in many. What they need of its records is worked out once."""
-
-    def __init__(self, path: str | Path) -> None:
-        self.folder = RunFolder(path)
-        self.manifest, self.judge = self.folder.manifest(), Verdicts.of_run(self.folder.path)
-        self._log: Log | None = None
-        self._finished: dict[str, frozenset[ItemId]] = {}
-        self._values: dict[tuple[str, frozenset[ItemId]], Any] = {}
-
-    def finished(self, task: str) -> frozenset[ItemId]:
-        """Return the ids of a task's finished items."""
-        if task not in self._finished:
-            self._finished[task] = frozenset(self._read().finished_ids(task))
-        return self._finished[task]
-
-    def values(self, task: str, items: frozenset[ItemId]) -> Any:
-        """Return what the task's `Pairing` prepares from the records of these finished items."""
-        if (task, items) not in self._values:
-            by_id = self._read().items[task]
-            records = list(RecordsOf(by_id[item] for item in sorted(items, key=str)))
-            prepare = _pairing(task, self.manifest).prepare
-            self._values[task, items] = prepare(with_verdicts(task, records, self._read(), self.judge))
-        return self._values[task, items]
-
-    def release_records(self) -> None:
-        """Free the records' memory. They are read again only for another task, or other shared items."""
-        self._log = None
-
-    def _read(self) -> Log:
-        self._log = self._log or self.folder.log(self.manifest)
-        return self._log
 
 
 def compare(
@@ -67,18 +28,24 @@ def compare(
     Raises:
         VcbError: If a run shares no task with the first, or every task that they share was run on different data.
     """
-    reference, others = ComparedRun(first), [second] if isinstance(second, str | Path) else second
+    return comparison_and_results(first, [second] if isinstance(second, str | Path) else second, tasks)[0]
+
+
+def comparison_and_results(
+    first: str | Path, others: Sequence[str | Path], tasks: Sequence[str] | None = None
+) -> tuple[Comparison, list[Results]]:
+    """Return what `compare` does, and each run's own results."""
+    reference = ComparedRun(first)
     pairs = [compare_runs(reference, ComparedRun(other), tasks) for other in others]
-    baseline = current_results(first)
-    for pair, other in zip(pairs, others, strict=True):
-        runs = [(pair.first, baseline), (pair.second, current_results(other))]
-        pair.differences = with_explained(pair.differences, runs)
+    results = [current_results(run) for run in (first, *others)]
+    for pair, own in zip(pairs, results[1:], strict=True):
+        pair.differences = with_explained(pair.differences, [(pair.first, results[0]), (pair.second, own)])
     warnings = [
         Remark(kind_of(warning), f"{pair.second}: {warning}") if len(pairs) > 1 else warning
         for pair in pairs
         for warning in pair.warnings
     ]
-    return Comparison(
+    comparison = Comparison(
         first=pairs[0].first,
         second=pairs[0].second,
         runs=[pairs[0].first, *(pair.second for pair in pairs)],
@@ -89,6 +56,7 @@ def compare(
         ],
         warnings=warnings,
     )
+    return comparison, results
 
 
 def with_explained(
@@ -144,7 +112,7 @@ def compare_runs(first: ComparedRun, second: ComparedRun, tasks: Sequence[str] |
             )
         if is_plugin(task) and one.datasets[task].trials_digest != other.datasets[task].trials_digest:
             notes.append(Remark("other_settings", "The plugin's prompts were changed between the two runs."))
-        paired = _pairing(task, one).pair(*(run.values(task, shared) for run in runs))
+        paired = pairing_of(task, one).pair(*(run.values(task, shared) for run in runs))
         for metric, where, *values, measure in paired:
             if not shared:
                 measure = Measure(reason=Remark("no_cases", "the runs share no finished item"))
@@ -179,32 +147,3 @@ def _same_judge(one: Verdicts | None, other: Verdicts | None) -> bool:
     first, second = one.judge, other.judge
     named = {first.named_model, second.named_model} - {None}
     return (first.key, first.everything) == (second.key, second.everything) and len(named) <= 1
-
-
-def _pairing(task: str, manifest: Manifest) -> Pairing[Any]:
-    """Return a task's comparison in two steps, whether its spec gives a `Pairing`, a plain function or neither."""
-
-    def measures(records: Sequence[Record]) -> EstimateLookup:
-        found = benchmark_for(task, manifest.design).measures(records)
-        estimates = (
-            Estimate(task=task, metric=name, slice=dict(at), **dict(each)) for name, at, each in found
-        )
-        return EstimateLookup(manifest.model, estimates)
-
-    if (paired := spec_for(task).compare) is None:
-        return Pairing(measures, partial(_without_intervals, task))
-    return paired if isinstance(paired, Pairing) else Pairing(list, paired)
-
-
-def _without_intervals(task: str, *runs: EstimateLookup) -> Iterator[Paired]:
-    """Yield the headlines' differences, for a benchmark whose spec does not say how to pair its cases."""
-    reason = Remark("not_paired", "the benchmark has no paired comparison, which an interval needs")
-    for key in (key for key in spec_for(task).key_estimates if key.headline):
-        one, other = (run(key.metric, **key.where) for run in runs)
-        if one.value is None or other.value is None:
-            difference = Measure(reason=Remark("no_cases", "one of the runs lacks this value"))
-        else:
-            difference = Measure(value=other.value - one.value, n=min(one.n, other.n), reason=reason)
-        yield Paired(
-            key.metric, key.where, one.value, other.value, difference.warn(*one.warnings, *other.warnings)
-        )

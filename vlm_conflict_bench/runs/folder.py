@@ -37,7 +37,7 @@ PROBES = "probes"
 """The folder within a run that holds its probes' records."""
 LABELS = "labels.jsonl"
 """The file of the labels that the user has given with `vcb label`."""
-_MOST_PARSED = 30_000
+_MOST_PARSED = 80_000
 """How many records a log keeps parsed. It keeps the others as their lines, which take less memory."""
 
 M = TypeVar("M", bound=BaseModel)

@@ -1,11 +1,15 @@
 """Scoring a run's records into results and findings, and saving them. It needs no model, no dataset and no torch."""
 
 import reprlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from vlm_conflict_bench.api import (
+    BenchmarkSpec,
     KeyEstimate,
     Named,
     TaskRun,
@@ -17,11 +21,9 @@ from vlm_conflict_bench.api import (
     spec_for,
     split,
 )
-from vlm_conflict_bench.attribution import rules_version
 from vlm_conflict_bench.attribution.replies import has_reasoning
 from vlm_conflict_bench.display import EstimateLookup, Glossary
 from vlm_conflict_bench.display.formatting import with_interval_text
-from vlm_conflict_bench.metrics import bootstrap
 from vlm_conflict_bench.options import OPTIONS, Design
 from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.remarks import Remark
@@ -36,22 +38,22 @@ from vlm_conflict_bench.results import (
     Results,
 )
 from vlm_conflict_bench.rows import ItemId
-from vlm_conflict_bench.runs.folder import LABELS, PROBES, Log, RecordsOf, RunFolder
+from vlm_conflict_bench.runs.compared import ComparedRun
+from vlm_conflict_bench.runs.folder import PROBES, Log, RecordsOf, RunFolder
 from vlm_conflict_bench.runs.manifest import Manifest
+from vlm_conflict_bench.runs.saved import save_results, saved_results
 from vlm_conflict_bench.runs.server_remarks import server_remarks
-from vlm_conflict_bench.runs.verdicts import JUDGE_FILE, VERDICTS_FILE, Verdicts, judged_items, with_verdicts
-from vlm_conflict_bench.util.digests import code_digest, digest, file_digest
-from vlm_conflict_bench.util.files import write_file
+from vlm_conflict_bench.runs.verdicts import Verdicts, judged_items, with_verdicts
 from vlm_conflict_bench.util.imports import Deferred
 from vlm_conflict_bench.util.plugin_errors import naming_broken_plugins
+from vlm_conflict_bench.util.processes import side_by_side
 
 _THINKING = Remark(
     "thinking",
     "The replies come after thinking and the scores do not, so the two kinds of metric describe different modes.",
 )
-_INPUTS = ("run.json", "records.jsonl", JUDGE_FILE, VERDICTS_FILE, LABELS)
-_SEAL = ".scored"
-"""The file with a digest of `results.json` and its inputs, by which a reader knows that the results are current."""
+_LARGE = 5000
+"""The number of trials from which scoring takes several seconds, so that it pays to use several cores."""
 _estimates_of_probes = Deferred("probes.measures:estimates_of_run")
 _short = reprlib.Repr()
 _short.maxstring = 200
@@ -109,11 +111,10 @@ def score(run: str | Path) -> Results:
 
     For example, `score("runs/qwen").get("stroop-sequence:left_right", "conflict_adaptation").value`.
     """
-    folder = RunFolder(run)
-    scored_from = basis(folder)
-    results = results_in(folder)
+    own = ComparedRun(run)
+    results = _with_probes(own.folder, fresh_results(own))
     try:
-        save_results(folder, results, scored_from)
+        save_results(own.folder, results, own.basis)
     except OSError as error:
         results.warnings.append(Remark("not_saved", f"results.json was not saved: {error.strerror}."))
     return results
@@ -121,42 +122,96 @@ def score(run: str | Path) -> Results:
 
 @naming_broken_plugins()
 def current_results(run: str | Path) -> Results:
-    """Return a run's saved results if nothing has changed since, and otherwise compute them. Nothing is written."""
+    """Return a run's saved results if nothing has changed since, and otherwise compute them without saving."""
     folder = RunFolder(run)
     return saved_results(folder) or results_in(folder)
 
 
 def results_in(folder: RunFolder) -> Results:
-    """Return a run's results, with those of its probes. Nothing is written."""
-    manifest = folder.manifest()
-    results = results_of(manifest, folder.log(manifest), Verdicts.of_run(folder.path))
+    """Return a run's results, with those of its probes. The folder is not changed."""
+    return _with_probes(folder, fresh_results(ComparedRun(folder.path)))
+
+
+def fresh_results(run: ComparedRun) -> Results:
+    """Compute a run's results, without those of its probes.
+
+    What comparisons need of a large run is cached on the way, which costs little while its replies have just been read.
+    """
+
+    def prepare_comparisons(task: str) -> None:
+        if _is_large(run.log) and not is_plugin(task):
+            run.values(task, run.finished(task))
+
+    return results_of(run.manifest, run.log, run.judge, prepare_comparisons)
+
+
+def _with_probes(folder: RunFolder, results: Results) -> Results:
     if (folder.path / PROBES).is_dir():
         results.estimates += _estimates_of_probes(folder.path)
     return results
 
 
-def results_of(manifest: Manifest, log: Log, verdicts: Verdicts | None = None) -> Results:
+class _Measured(NamedTuple):
+    """What one job of scoring finds: measures, each with the task to list it under, and any task's own facts."""
+
+    measures: list[tuple[str, Named]]
+    coverage: Mapping[str, Coverage] = {}
+    thought: Collection[str] = ()
+
+
+def results_of(
+    manifest: Manifest,
+    log: Log,
+    verdicts: Verdicts | None = None,
+    after_task: Callable[[str], object] = lambda task: None,
+) -> Results:
     """Return the results of every task. An item with a failed or missing trial counts in no estimate.
 
-    Without `verdicts`, the rules alone label the replies.
+    Args:
+        verdicts: Without them, the rules alone label the replies.
+        after_task: Called with each task, in the process that has just read its replies.
     """
     finished = {task: log.finished_ids(task) for task in manifest.datasets}
-    coverage = {task: _coverage(log, task, len(items)) for task, items in finished.items()}
     usable = {task: _records_of(log, task, items, verdicts) for task, items in finished.items()}
+
+    def of_task(task: str) -> _Measured:
+        measures = checked_measures(task, benchmark_for(task, manifest.design).measures(usable[task]))
+        found = _Measured(
+            [(task, named) for named in measures],
+            {task: _coverage(log, task, len(finished[task]))},
+            [task] if _thinks_only_in_replies(manifest, usable[task]) else [],
+        )
+        after_task(task)
+        return found
+
+    jobs = [partial(of_task, task) for task in sorted(usable, key=lambda task: -len(usable[task]))]
+    specs = dict.fromkeys(map(spec_for, usable))
+    jobs += [partial(_joint, spec, usable, manifest.design) for spec in specs if spec.joint_measures]
+    # A plugin's code may not bear being forked, and its errors are named by their traceback.
+    with side_by_side(jobs, _is_large(log) and not any(map(is_plugin, usable))) as results:
+        parts = list(results)
+    covered = ChainMap(*(dict(part.coverage) for part in parts))
+    coverage = {task: covered[task] for task in usable}
+    thought = {task for part in parts for task in part.thought}
     judging = verdicts.summary(judged_items(log) or ()) if verdicts else None
-    thought = {task for task, records in usable.items() if _thinks_only_in_replies(manifest, records)}
+    by_task: dict[str, list[Named]] = defaultdict(
+        list, {task: [] for task in usable}
+    )  # pooled ones come last
+    for task, named in chain.from_iterable(part.measures for part in parts):
+        by_task[task].append(named)
     estimates = []
-    for task, (metric, where, measure) in _measures(usable, manifest.design):
-        if metric == UNPLACED:
-            if task in coverage:
-                coverage[task].unplaced = int(measure.value or 0)
-            continue
-        if task in usable and not usable[task]:
-            measure = measure.model_copy(update={"reason": Remark("no_cases", "no item is finished")})
-        behind = [covered for name, covered in coverage.items() if task in (name, split(name)[0])]
+    for task, measures in by_task.items():
+        behind = [own for name, own in coverage.items() if task in (name, split(name)[0])]
         caveats = [*_caveats(task, behind, manifest, judging), *([_THINKING] if task in thought else [])]
-        fields = dict(measure.warn(*caveats))
-        estimates.append(Estimate(task=task, metric=metric, slice=dict(where), **fields))
+        for metric, where, measure in measures:
+            if metric == UNPLACED:
+                if task in coverage:
+                    coverage[task].unplaced = int(measure.value or 0)
+                continue
+            if task in usable and not usable[task]:
+                measure = measure.model_copy(update={"reason": Remark("no_cases", "no item is finished")})
+            fields = dict(measure.warn(*caveats))
+            estimates.append(Estimate(task=task, metric=metric, slice=dict(where), **fields))
     answers, findings = [], []
     for task, records in usable.items():
         run = TaskRun(
@@ -239,18 +294,15 @@ def _records_of(log: Log, task: str, items: Iterable[ItemId], verdicts: Verdicts
     return with_verdicts(task, records, log, verdicts)
 
 
-def _measures(usable: Mapping[str, Sequence[Record]], design: Design) -> Iterator[tuple[str, Named]]:
-    """Yield each task's measures, then any joint measures that are listed under it. Pooled ones come last."""
-    joint: dict[str, list[Named]] = defaultdict(list)
-    for spec in dict.fromkeys(map(spec_for, usable)):
-        own = {task: records for task, records in usable.items() if split(task)[0] == spec.name}
-        for task, named in spec.joint_measures(own, design) if spec.joint_measures else ():
-            joint[task].append(named)
-    for task, records in usable.items():
-        for measures in (benchmark_for(task, design).measures(records), joint.pop(task, [])):
-            yield from ((task, named) for named in checked_measures(task, measures))
-    for task, pooled in joint.items():
-        yield from ((task, named) for named in checked_measures(task, pooled))
+def _joint(spec: BenchmarkSpec, usable: Mapping[str, Sequence[Record]], design: Design) -> _Measured:
+    """Return the measures that rest on several tasks of one benchmark."""
+    own = {task: records for task, records in usable.items() if split(task)[0] == spec.name}
+    found = spec.joint_measures(own, design) if spec.joint_measures else ()
+    return _Measured([(task, each) for task, named in found for each in checked_measures(task, [named])])
+
+
+def _is_large(log: Log) -> bool:
+    return sum(len(trials) for items in log.items.values() for trials in items.values()) >= _LARGE
 
 
 def _thinks_only_in_replies(manifest: Manifest, records: Sequence[Record]) -> bool:
@@ -304,38 +356,3 @@ def _caveats(task: str, behind: list[Coverage], manifest: Manifest, judging: Jud
             f"The judge was unsure of {judging.unsure} of {judging.unsure + judging.decided} replies, "
             "which keep the rules' labels: use a stronger judge.",
         )
-
-
-def basis(folder: RunFolder) -> str:
-    """Return a digest of all that a run's results depend on: its files, and the package's code."""
-    inputs = _digests(folder.path / name for name in _INPUTS)
-    return digest(inputs, code_digest(), rules_version(), bootstrap.RESAMPLES)
-
-
-def save_results(folder: RunFolder, results: Results, scored_from: str) -> None:
-    """Write `results.json`, and record `scored_from`, the run's `basis` from before its records were read."""
-    folder.write_results(results)
-    write_file(folder.path / _SEAL, _seal(folder, scored_from))
-
-
-def saved_results(folder: RunFolder) -> Results | None:
-    """Return the saved results without any probes' estimates, or None if anything has changed since.
-
-    A plugin's code can change unseen, so a run that uses a plugin always gives None.
-    """
-    seal = folder.path / _SEAL
-    if not seal.is_file() or any(map(is_plugin, folder.manifest().datasets)):
-        return None
-    if seal.read_bytes() != _seal(folder, basis(folder)).encode():
-        return None
-    results = Results.model_validate_json(folder.results_file.read_bytes())
-    results.estimates = [estimate for estimate in results.estimates if "probe" not in estimate.slice]
-    return results
-
-
-def _seal(folder: RunFolder, scored_from: str) -> str:
-    return digest(scored_from, _digests([folder.results_file]))
-
-
-def _digests(paths: Iterable[Path]) -> list[str | None]:
-    return [file_digest(path) if path.is_file() else None for path in paths]

@@ -51,6 +51,12 @@ else:
     scipy = _Lazy("scipy")
 
 
+def import_numerics() -> None:
+    """Import the libraries of analysis now, so that forked workers share them and need not each import them."""
+    for name in ("pandas", "scipy.special"):
+        import_module(name)
+
+
 def require(job: str, *libraries: str) -> None:
     """Raise `VcbError` unless the libraries are installed. `job` says what needs them, as in "a probe"."""
     for library in libraries:
