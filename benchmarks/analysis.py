@@ -5,6 +5,7 @@ Each is timed whole, in a process of its own. The release makes the run, so that
 
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from statistics import median
 import numpy as np
 import typer
 from PIL import Image
+from playwright.sync_api import expect, sync_playwright
 
 HERE = Path(__file__).resolve().parent.parent
 VCB = ("-m", "vlm_conflict_bench")
@@ -58,9 +60,48 @@ def in_turns(release: Path, rounds: int, *arguments: str, status: tuple[int, ...
     return [tuple(map(median, zip(*own, strict=True))) for own in zip(*times, strict=True)]
 
 
-def row(what: str, theirs: Times, ours: Times) -> None:
-    cells = (f"{old:.2f} → {new:.2f} ({old / new:.1f}×)" for old, new in zip(theirs, ours, strict=True))
+def row(what: str, theirs: tuple[float, ...], ours: tuple[float, ...]) -> None:
+    cells = [f"{old:.2f} → {new:.2f} ({old / new:.1f}×)" for old, new in zip(theirs, ours, strict=True)]
+    cells += ["–"] * (2 - len(cells))
     print(f"| {what} | {' | '.join(cells)} | {os.getloadavg()[0]:.1f} |", flush=True)
+
+
+def opening(page: Path) -> float:
+    """Return the seconds until Chromium has loaded a report and lists its trials."""
+    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+    with sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=program).new_page()
+        began = time.perf_counter()
+        tab.goto(page.resolve().as_uri(), timeout=0)
+        expect(tab.locator("#count")).to_contain_text(" of ", timeout=600_000)
+        return time.perf_counter() - began
+
+
+def reports(release: Path) -> None:
+    """Time each version's first report, with its results saved and an empty cache, and then a later one."""
+    first, opened = [], []
+    for checkout in (release, HERE):
+        timed(checkout, *VCB, "score", "run")
+        shutil.rmtree("results", ignore_errors=True)
+        first.append(timed(checkout, *VCB, "report", "run"))
+        opened.append((opening(Path("run/report.html")),))
+    row("`vcb report`, the first on the data", *first)
+    row("`vcb report`, a later one", first[0], timed(HERE, *VCB, "report", "run"))
+    row("Opening it", *opened)
+
+
+def studies(release: Path, count: int) -> None:
+    """Time a study of runs that have their results saved."""
+
+    def study(checkout: Path, name: str, order: range) -> Times:
+        if not Path(name).exists():
+            timed(checkout, str(HERE / "benchmarks" / "copied_runs.py"), "run", name, str(count))
+        return timed(checkout, *VCB, "report", *(f"{name}/{each}" for each in order), "--out", name)
+
+    theirs, forwards = study(release, "theirs", range(count)), range(count)
+    row(f"A study of {count} runs that were scored elsewhere", theirs, study(HERE, "ours", forwards))
+    # The cache now holds what scoring leaves there. With another run first, no comparison is cached.
+    row("The same, if they were scored here", theirs, study(HERE, "ours", forwards[::-1]))
 
 
 def write_entities(count: int) -> None:
@@ -80,8 +121,9 @@ def write_entities(count: int) -> None:
 
 def main(
     release: Path,
-    parts: str = "start,score,report,photos",
-    limit: int = 200,
+    parts: str = "start,score,report,study,photos",
+    limit: int | None = None,
+    runs: int = 30,
     photos: int = 300,
     rounds: int = 3,
 ) -> None:
@@ -93,13 +135,15 @@ def main(
         print("| | Seconds | CPU seconds | Load |\n" + "|---" * 4 + "|")
         for mistake in MISTAKES if "start" in parts else ():
             row(f"`vcb {mistake}`", *in_turns(release, rounds, *VCB, *mistake.split(), status=(0, 2)))
-        if "score" in parts or "report" in parts:
-            timed(release, str(HERE / "benchmarks" / "simulated_run.py"), "run", "--limit", str(limit))
+        if {"score", "report", "study"} & set(parts.split(",")):
+            size = ("--limit", str(limit)) if limit else ()
+            timed(release, str(HERE / "benchmarks" / "simulated_run.py"), "run", "--extras", *size)
+        if "score" in parts:
             row("`vcb score`", *in_turns(release, rounds, *VCB, "score", "run"))
         if "report" in parts:
-            theirs, ours = in_turns(release, 1, *VCB, "report", "run")
-            row("`vcb report`, the first on the data", theirs, ours)
-            row("`vcb report`, a later one", theirs, timed(HERE, *VCB, "report", "run"))
+            reports(release)
+        if "study" in parts:
+            studies(release, runs)
         if "photos" in parts:
             write_entities(photos)
             theirs, ours = in_turns(release, 1, "-c", CHECK_PHOTOS)

@@ -18,6 +18,7 @@ os.environ.update(
     VLLM_HOST_IP="127.0.0.1",
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # keeps Ray on loopback
     RAY_USAGE_STATS_ENABLED="0",
+    RAY_worker_niceness="0",  # or Ray's workers crawl beside other tests
 )
 
 import pytest
@@ -44,6 +45,7 @@ _SLOW = (
     "analysis/test_published",
     "analysis/test_report",
     "analysis/test_scoring",
+    "analysis/test_several_cores",
     "analysis/test_study",
     "analysis/test_survival",
     "builders/test_built_folders",

@@ -5,8 +5,6 @@ import math
 import re
 import textwrap
 from collections.abc import Sequence
-from functools import cache
-from importlib.resources import files
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +12,7 @@ import numpy as np
 
 from vlm_conflict_bench.display.formatting import cases_text
 from vlm_conflict_bench.display.glossary import EstimateLookup, Glossary
+from vlm_conflict_bench.display.plot_fonts import add_wide_font, families
 from vlm_conflict_bench.metrics.bootstrap import FEW
 from vlm_conflict_bench.results import Measure, Slice
 
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 STYLE: dict[Any, Any] = {
-    "font.family": ["DejaVu Sans"],
     "font.size": 8,
     "axes.titlesize": 8.5,
     "axes.spines.top": False,
@@ -107,7 +105,7 @@ class Plot(NamedTuple):
         note = self.figure.text(0.01, 0, "\n".join(lines), va="top", fontsize=7, color="#5f6368")
         edges = _page_edges(self.figure, bottom=-_FOOTNOTE_LINE * len(lines) - 0.03)
         # The wide font has PostScript outlines, which Matplotlib embeds rightly only as Type 3.
-        fonts = matplotlib.rc_context({"pdf.fonttype": 3 if _add_wide_font(self.figure) else 42})
+        fonts = matplotlib.rc_context({"pdf.fonttype": 3 if add_wide_font(self.figure) else 42})
         with fonts, PdfPages(buffer, metadata={"CreationDate": None}) as pages:
             for top, bottom in pairwise(edges):
                 pages.savefig(self.figure, bbox_inches=Bbox([[0, bottom], [width, top]]))
@@ -117,7 +115,7 @@ class Plot(NamedTuple):
     def _lay_out(self) -> None:
         """Lay the figure out once. Matplotlib would otherwise repeat that for every file."""
         if engine := self.figure.get_layout_engine():
-            _add_wide_font(self.figure)
+            add_wide_font(self.figure)
             engine.execute(self.figure)
             self.figure.set_layout_engine(None)
             for axes in self.figure.axes:
@@ -135,25 +133,6 @@ def _page_edges(figure: "Figure", bottom: float) -> list[float]:
     return [*edges, bottom]
 
 
-def _add_wide_font(figure: "Figure") -> bool:
-    """Give each Chinese, Japanese or Korean text of a figure a font that has its letters. Return whether it has any."""
-    from matplotlib.text import Text
-
-    texts = [text for text in figure.findobj(Text) if max(text.get_text(), default="") >= "\u2e80"]
-    for text in texts:
-        text.set_fontfamily([*STYLE["font.family"], _wide_font()])
-    return bool(texts)
-
-
-@cache
-def _wide_font() -> str:
-    from matplotlib.font_manager import fontManager, get_font
-
-    path = str(files("noto_cjk_sans_jp_regular") / "NotoSansCJKjp-Regular.otf")
-    fontManager.addfont(path)
-    return str(get_font(path).family_name)
-
-
 def _keep_doubts_inside(axes: "Axes") -> None:
     """Put the label of each dot in the right half of a panel on that dot's left, where the edge cannot cut it."""
     from matplotlib.text import Annotation
@@ -169,7 +148,7 @@ def style() -> Any:
     """Return a context manager that applies the report's Matplotlib style and then restores the caller's."""
     import matplotlib
 
-    return matplotlib.rc_context(STYLE)
+    return matplotlib.rc_context(STYLE | {"font.family": families()})
 
 
 def new_panels(
