@@ -15,7 +15,7 @@ from vlm_conflict_bench.runs.folder import RunFolder
 
 def copies(run: Path, out: Path, count: int) -> list[Path]:
     """Write the copies. The filler in their replies differs, so that no reading of one serves for another."""
-    results, records, made = scoring.current_results(run), (run / "records.jsonl").read_bytes(), []
+    results, records, made = scoring.score(run), (run / "records.jsonl").read_bytes(), []
     basis = inspect.getmodule(scoring.save_results).basis  # its module differs between releases
     for number in range(count):
         (path := out / str(number)).mkdir(parents=True)

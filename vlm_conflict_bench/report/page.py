@@ -149,7 +149,6 @@ def write_report(
 
 
 def _rendered(template: str, made: Files, **content: object) -> str:
-    made.draw_plots()
     script = "\n".join(asset(__package__, name) for name in _SCRIPTS[template])
     environment = page_environment(__package__)
     environment.filters |= {"base64": _base64, "data_url": data_url}

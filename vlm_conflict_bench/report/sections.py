@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -89,16 +90,18 @@ class Files:
     """The files that a page offers for download, by name. `--export` writes the same files.
 
     Attributes:
-        undrawn: The plots that wait for `draw_plots`, each with its section.
+        undrawn: The plots that wait for `drawing_plots`, each with its section.
     """
 
     contents: dict[str, bytes] = field(default_factory=dict)
     undrawn: list[tuple["Section", Plot]] = field(default_factory=list)
 
-    def draw_plots(self) -> None:
-        """Render the waiting plots, and give each to its section. Call it within `plots.style()`."""
+    @contextmanager
+    def drawing_plots(self) -> Iterator[None]:
+        """Render the waiting plots while the block runs, and give each to its section. It needs `plots.style()`."""
         waiting, self.undrawn = self.undrawn, []
         with side_by_side([partial(section.drawn, plot) for section, plot in waiting]) as results:
+            yield
             for (section, _), (drawn, pdfs) in zip(waiting, results, strict=True):
                 section.plots.append(drawn)
                 self.contents |= pdfs
@@ -148,7 +151,7 @@ class Section:
         return anchor_of(self.name)
 
     def add_plots(self, plots: Iterable[Plot]) -> None:
-        """Add plots. They are in `plots` once `Files.draw_plots` has rendered them."""
+        """Add plots. They are in `plots` once `Files.drawing_plots` has rendered them."""
         self.files.undrawn += [(self, plot) for plot in plots]
 
     def drawn(self, plot: Plot) -> tuple[Drawn, dict[str, bytes]]:

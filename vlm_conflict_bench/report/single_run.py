@@ -17,12 +17,13 @@ from vlm_conflict_bench.util.progress import say
 
 @dataclass
 class Card:
-    """A benchmark's summary. `leads` has each task's first finding. The example and plot show the leading task."""
+    """A benchmark's summary. `leads` has each task's first finding. The example and plot show the leading `task`."""
 
     spec: BenchmarkSpec
     section: Section
-    example: ShownExample | None
+    task: str
     leads: list[Finding]
+    example: ShownExample | None = None
 
 
 @dataclass
@@ -52,24 +53,26 @@ class Report:
 
     def __init__(self, run: Run, files: Files, budget: float) -> None:
         results, probes = run.results, probes_of(run.folder.path)
-        self.run, self.browser, self.settings = run, Browser(run), _settings(run)
-        # The sections are made while other threads compress the pictures.
-        with self.browser.adding_trials(budget):
-            tasks = dict.fromkeys(estimate.task for estimate in results.estimates)
-            self.answers = [answers.Answer.of(run, each) for each in results.answers]
-            self.slices = [_slices(files, answer) for answer in self.answers]
-            self.tasks = [_task_part(run, files, task) for task in tasks]
-        for probed in probes:
-            self.browser.add_probed(probed)
-        for note in self.browser.notes:
-            say(note)
+        self.run, self.settings = run, _settings(run)
+        self.answers = [answers.Answer.of(run, each) for each in results.answers]
+        self.slices = [_slices(files, answer) for answer in self.answers]
+        tasks = dict.fromkeys(estimate.task for estimate in results.estimates)
+        self.tasks = [_task_part(run, files, task) for task in tasks]
         estimates = tables.everything(results.estimates + [e for each in probes for e in each.estimates])
         estimates.about, estimates.warnings = _about(run), run.warnings
         files.add_csv(estimates)
-        specs = dict.fromkeys(map(spec_for, results.coverage))
-        self.cards = [_card(run, files, spec, self.browser, budget > 0) for spec in specs]
+        self.cards = [_card(run, files, spec) for spec in dict.fromkeys(map(spec_for, results.coverage))]
         self.probes = [(_probe_section(run, files, each), probe_tables.introduction(each)) for each in probes]
         self.judge = _judge_section(run, files)
+        with files.drawing_plots():
+            self.browser = Browser(run)
+            self.browser.add_trials(budget)
+            for probed in probes:
+                self.browser.add_probed(probed)
+            for card in self.cards:
+                card.example = first_example(self.browser.items[card.task], budget > 0)
+        for note in self.browser.notes:
+            say(note)
 
 
 def _slices(files: Files, answer: answers.Answer) -> Section:
@@ -82,7 +85,7 @@ def _slices(files: Files, answer: answers.Answer) -> Section:
     return section
 
 
-def _card(run: Run, files: Files, spec: BenchmarkSpec, trials: Browser, with_pictures: bool) -> Card:
+def _card(run: Run, files: Files, spec: BenchmarkSpec) -> Card:
     """Build a benchmark's card. The task whose first finding has the most cases leads, whatever its verdict."""
     tasks = [task for task in run.results.coverage if spec_for(task) is spec]
     leads = [finding for task in tasks for finding in formatting.findings_shown(run.results, task)[:1]]
@@ -94,7 +97,7 @@ def _card(run: Run, files: Files, spec: BenchmarkSpec, trials: Browser, with_pic
         section.warnings = [verdict, *run.measure_of(lead).warnings, *section.warnings]
     plot = spec.summary_plot(ours) if spec.summary_plot else sections.summary_plot(spec, ours)
     section.add_plots([plot] if plot else [])
-    return Card(spec, section, first_example(trials.items[task], with_pictures), leads)
+    return Card(spec, section, task, leads)
 
 
 def _task_part(run: Run, files: Files, task: str) -> TaskPart:

@@ -76,23 +76,25 @@ class Study:
             task: [Answer.of(run, run.results.answer(task)) for run in runs if task in run.results.coverage]
             for task in tasks
         }
-        files.add_csv(_tidy("findings", _findings(runs)))
-        files.add_csv(_tidy("estimates", _estimates(runs)))
-        files.add_csv(_tidy("differences", _differences(pairs)))
         files.contents["findings.tex"] = self.matrix.latex().encode()
         self.size = Section(files, "Against model size", "size", warnings=self.warnings)
         self.size.add_plots(filter(None, [self.matrix.size_plot()]))
         self.settings = Section(files, "The runs", "runs")
         self.settings.add_tables([_run_table(runs)])
-        self.benchmarks = []
-        for spec, own in by_spec.items():
-            parts = [_task_part(runs, pairs, files, task) for task in own]
-            items = islice(planned_items(own[0], parts[0].runs[0].manifest, []), _ITEMS_FOR_AN_EXAMPLE)
-            self.benchmarks.append(BenchmarkPart(spec, first_example(items, with_pictures), parts))
+        parts = {task: _task_part(runs, pairs, files, task) for task in tasks}
         self.contrasts = [
             _contrast(files, setting, [pair for pair in pairs if pair.setting == setting], tasks)
             for setting in dict.fromkeys(filter(None, (pair.setting for pair in pairs)))
         ]
+        self.benchmarks = []
+        with files.drawing_plots():
+            files.add_csv(_tidy("findings", _findings(runs)))
+            files.add_csv(_tidy("estimates", _estimates(runs)))
+            files.add_csv(_tidy("differences", _differences(pairs)))
+            for spec, own in by_spec.items():
+                items = planned_items(own[0], parts[own[0]].runs[0].manifest, [])
+                example = first_example(islice(items, _ITEMS_FOR_AN_EXAMPLE), with_pictures)
+                self.benchmarks.append(BenchmarkPart(spec, example, [parts[task] for task in own]))
         self.reports = {
             run: quote(Path(os.path.relpath(path, folder)).as_posix())
             for run in runs

@@ -6,7 +6,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
@@ -64,14 +64,12 @@ class Browser:
         self._trials: list[list[Any]] = []
         self._meanings: dict[str, dict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
 
-    @contextmanager
-    def adding_trials(self, budget: float) -> Iterator[None]:
-        """Add the run's trials, and the pictures that fit in `budget` bytes, which are made while the block runs."""
+    def add_trials(self, budget: float) -> None:
+        """Add the run's trials, while other threads make the pictures that fit in `budget` bytes."""
         asked = [[item for item in own if item.records] for own in self.items.values()]
         with ThreadPoolExecutor(cores() + 1) as pool:
             try:
                 pictures = pool.submit(within_budget, pool, asked, budget, self.notes)
-                yield
                 for item in chain.from_iterable(asked):
                     self._add_item(item)
                 self.pictures = pictures.result()
