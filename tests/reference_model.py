@@ -1,5 +1,7 @@
 """The independent answer: whole forward passes through transformers, with none of our caching or batching."""
 
+import copy
+
 import numpy as np
 import torch
 import transformers
@@ -16,6 +18,19 @@ def noise(seed, size=(96, 64)):
     return Picture.of(Image.fromarray(blocks).resize(size, Image.Resampling.NEAREST))
 
 
+def _encode_equal_pixels_once(encoder):
+    """The real picture encoder takes nine tenths of a pass, and depends only on its arguments."""
+    forward, known = encoder.forward, {}
+
+    def remembering(**arguments):
+        key = tuple(each.numpy().tobytes() if torch.is_tensor(each) else each for each in arguments.values())
+        if key not in known:
+            known[key] = forward(**arguments)
+        return copy.copy(known[key])
+
+    encoder.forward = remembering
+
+
 class Reference:
     """Takes prompts that are already written out as text."""
 
@@ -27,6 +42,8 @@ class Reference:
         )
         self.processor_args = processor_args
         self._contexts = {}
+        if name == SMOLVLM and model is None:
+            _encode_equal_pixels_once(self.model.model.vision_model)
 
     def inputs(self, text, pictures):
         images = {"images": [[p.load() for p in pictures]], **self.processor_args} if pictures else {}
