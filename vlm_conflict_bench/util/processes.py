@@ -4,6 +4,7 @@ The workers are forked, so they start at once and share all that is already in m
 and in a program with one thread. Everywhere else, such as in a notebook, the work is done in the caller's process.
 """
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -59,6 +60,7 @@ def side_by_side(jobs: Sequence[Callable[[], _T]], worthwhile: bool = True) -> I
 
 def _begin(jobs: Sequence[Callable[[], Any]]) -> None:
     """Take over the jobs, and see to it that this worker ends quietly on Ctrl-C and never outlives its parent."""
+    gc.freeze()  # collecting the parent's garbage could call into its GPU, which a forked process cannot use
     _inherited.extend(jobs)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
