@@ -118,6 +118,6 @@ class Adapter(ModelFiles):
         from transformers.modeling_utils import load_state_dict
 
         try:
-            return load_state_dict(str(self._weights), map_location=device)
+            return dict(load_state_dict(str(self._weights), map_location=device))
         except Exception as error:  # safetensors and pickle raise their own
             raise VcbError(f"{self._weights} cannot be read: {first_line(error)}") from error

@@ -30,7 +30,7 @@ def inputs_for(stem: Stem, ids: Ids, kept: int) -> dict[str, Any]:
     return inputs | {"input_ids": torch.tensor([ids])}
 
 
-class _AnswerOver(transformers.StoppingCriteria):
+class _AnswerOver(transformers.StoppingCriteria):  # type: ignore[misc]
     def __init__(self, job: Job) -> None:
         self._job = job
 
@@ -39,7 +39,7 @@ class _AnswerOver(transformers.StoppingCriteria):
         return torch.tensor([over], device=input_ids.device)
 
 
-class _WithNoise(transformers.LogitsProcessor):
+class _WithNoise(transformers.LogitsProcessor):  # type: ignore[misc]
     def __init__(self, noise: Noise) -> None:
         self._noise = noise
 

@@ -1,6 +1,6 @@
-name: Real lmms-eval
+name: Real Inspect and lmms-eval
 
-# lmms-eval and its PyTorch do not fit the time of .ci/run.
+# These tests do not fit the time of .ci/run.
 on:
   schedule:
     - cron: "43 4 * * 1"
@@ -20,4 +20,5 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
+      - run: bash .ci/inspect
       - run: bash .ci/lmms-eval
