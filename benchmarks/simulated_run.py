@@ -1,4 +1,4 @@
-"""A run of all four benchmarks with their controls, by models with planted behaviour.
+"""A run of the papers' four datasets with their controls, by models with planted behaviour.
 
 It uses the checkout that the package is imported from, so with `PYTHONPATH` an earlier release can make the run.
 """
