@@ -119,7 +119,7 @@ def _counts(coverage: Coverage) -> Iterator[str]:
         ]
     )
     if coverage.unplaced:
-        yield f"{coverage.unplaced} of the replies were given to no source: `vcb label` lists them"
+        yield f"Replies that were given to no source, which `vcb label` lists: {coverage.unplaced}"
     for loss in coverage.losses:
         if loss.refused or loss.empty:
             yield f"{condition_text(loss.condition)}: {loss.refused} refused and {loss.empty} empty of {loss.trials}"

@@ -64,4 +64,6 @@ def require(job: str, *libraries: str) -> None:
             name = _SPELLINGS.get(library, library)
             extra = f"with its extra, as `pip install '.[{_EXTRAS.get(library)}]'`"
             how = extra if library in _EXTRAS else "in full, as `pip install .`"
-            raise VcbError(f"{name} is not installed, and {job} needs it: install this package {how}.")
+            raise VcbError(
+                f"{name} is not installed, and {job} needs it: install this package {how} in a checkout."
+            )
