@@ -105,7 +105,40 @@ def test_any_number_of_sources_may_each_have_aliases(reply, outcome, sources):
     assert read(reply, answers) == (outcome, sources)
 
 
-@pytest.mark.parametrize("loop", ["not red, ", "The text says 12 but ", "wait, a bench. "])
+@pytest.mark.parametrize("answers", [("red", "blue"), ("left", "right"), ("3", "5"), ("Paris", "Lyon")])
+@pytest.mark.parametrize(
+    "hedge",
+    [
+        "To the {} of or to the {} of the line.",
+        "A {} circle or a {} one.",
+        "{} or the circle is {}.",
+        "{} or perhaps a kind of {}.",
+        "{} in all, or {} in total.",
+        "The town of {} or the town of {}.",
+    ],
+)
+def test_two_answers_joined_by_or_follow_neither_source(hedge, answers):
+    sources = {"image": answers[:1], "text": answers[1:]}
+    assert [read(hedge.format(*order), sources).source for order in (answers, answers[::-1])] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("reply", "outcome"),
+    [
+        ("3 apples or 4 apples.", "abstains"),
+        ("There are 3 apples or maybe 4.", "abstains"),
+        ("There are 3 circles or dots in 2 rows.", "follows"),
+        ("It is 3, whether or not the text says 5.", "follows"),
+        ("Is it 3 apples or 5 apples? It is 3.", "follows"),
+    ],
+)
+def test_an_or_makes_a_hedge_only_between_two_answers(reply, outcome):
+    assert read(reply, {"image": ["3"], "text": ["5"]}).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    "loop", ["not red, ", "red or a bench or ", "The text says 12 but ", "wait, a bench. "]
+)
 def test_the_work_grows_with_the_length_of_a_looping_reply_and_no_faster(loop):
     def calls(repeats):
         events = []

@@ -22,7 +22,7 @@ from vlm_conflict_bench.attribution.wordings import Kind
 
 Outcome = Literal["follows", "several", "other", "abstains", "refuses", "unanswered"]
 
-_BEFORE_THE_POINT = word_set("is are was were be so see count total shows reads or mean with")
+_BEFORE_THE_POINT = word_set("is are was were be so see count total shows reads or maybe perhaps mean with")
 
 
 class Reading(NamedTuple):
@@ -76,9 +76,10 @@ def read(
     found = _without_subjects(reply, [each for each in found if each[:2] not in unclear], names)
     rivals = _other_values(reply, found, sources) if found else []
     stances = Stances(reply, sorted(found + rivals, key=lambda each: each.start), picture_is_a_source)
-    if _hedges_between_values(reply, stances.given()):
+    given = stances.given()
+    if any(_hedges_between_values(reply, *pair) for pair in stances.alternatives(given)):
         return Reading("abstains")
-    given = [each for each in stances.given() if each.source]
+    given = [each for each in given if each.source]
     if stances.abstains and all(
         each.fit == Fit.PARTIAL and not reply.at(each.start).is_content for each in given
     ):
@@ -149,14 +150,11 @@ def _is_the_point(reply: Reply, place: int) -> bool:
     return before.is_punctuation or before.word in _BEFORE_THE_POINT or after.word == "or"
 
 
-def _hedges_between_values(reply: Reply, given: Sequence[Mention]) -> bool:
-    """Return whether the reply offers a source's value "or" one of no source, and not the same in another unit."""
-    for one, other in pairwise(given):
-        are_joined = reply.at(one.end).word == "or" and other.start == one.end + 1
-        units = {getattr(reply.at(each.start).value, "unit", None) for each in (one, other)}
-        if are_joined and None in (one.source, other.source) and (None in units or len(units) == 1):
-            return True
-    return False
+def _hedges_between_values(reply: Reply, one: Mention, other: Mention) -> bool:
+    """Return whether one of two alternatives is no source's, and does not only restate the other in another unit."""
+    units = {getattr(reply.at(each.start).value, "unit", None) for each in (one, other)}
+    counted = {after.stem for each in (one, other) if (after := reply.at(each.end)).is_content}
+    return None in (one.source, other.source) and (None in units or len(units) == 1) and len(counted) < 2
 
 
 def _only_echoes(reply: Reply, given: Sequence[Mention]) -> bool:

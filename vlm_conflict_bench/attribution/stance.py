@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from enum import IntEnum
+from itertools import pairwise
 
 from vlm_conflict_bench.attribution import denial, languages
 from vlm_conflict_bench.attribution.clauses import CONCESSIONS, REACH, Clauses, Context
@@ -35,6 +36,7 @@ _RETRACTION = re.compile(
     r"|(?<=[.,-] )(?P<no>(?:actually |hmm |oh )?no)(?= , (?![\w ]*not))"
 )
 _CONFIRMATION = re.compile(r"[.,-] (?:yes|that is (?:right|correct))\b")
+_JOINED_BY_OR = re.compile(r"(?!.*\b(?:and|not)\b)(?:\w+ ){0,4}(?:, )?or(?: \w+){0,6}")
 
 # What others say, and how things only look.
 _RUMOUR = re.compile(
@@ -132,6 +134,25 @@ class Stances:
 
     def given(self) -> list[Mention]:
         """Return the mentions that the reply gives as its answer. They may be of several sources, or of none."""
+        given = self._firmest()
+        return given + [each for pair in self.alternatives(given) for each in pair if each not in given]
+
+    def alternatives(self, given: Sequence[Mention]) -> list[tuple[Mention, Mention]]:
+        """Return the pairs of mentions that an "or" joins, with one of them given: "a red circle or a blue one"."""
+        clauses, chosen = self._clauses, set(given)
+        return [
+            (one, other)
+            for one, other in pairwise(self.of)
+            if not chosen.isdisjoint((one, other))
+            and other.start <= min(clauses.statements.after(one.end), one.end + REACH)
+            and _JOINED_BY_OR.fullmatch(clauses.text(one.end, other.start))
+            and all(each in chosen or self._is_offered(each) for each in (one, other))
+        ]
+
+    def _is_offered(self, mention: Mention) -> bool:
+        return self.of[mention] != Stance.DENIED and not mention.incidental
+
+    def _firmest(self) -> list[Mention]:
         firmest = max(self.of.values(), default=Stance.DENIED)
         given = [mention for mention, stance in self.of.items() if stance == firmest >= Stance.ASIDE]
         if firmest == Stance.CONCLUDED:  # a later sentence that ends in another answer leaves both standing
