@@ -11,11 +11,7 @@ _CONFIGS = {
     "position": shapes.position,
     "document": documents.document,
 }
-_ALIASES = {
-    "purple": ["violet"],
-    "above": ["top", "upper"],
-    "below": ["under", "underneath", "beneath", "bottom", "lower"],
-}
+_ALIASES = {"purple": ["violet"]}
 
 
 def rows(config: str, seed: int, size: int | None) -> list[PerceptionRow]:

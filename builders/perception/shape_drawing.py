@@ -1,4 +1,4 @@
-"""Drawing coloured shapes, scattered so that none touches another or the line that may divide them."""
+"""Drawing coloured shapes, scattered so that none touches another."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +17,8 @@ _SCALE = 2
 """Everything is drawn this many times larger and then reduced, which smooths the edges."""
 _GAP = 5
 """The least distance in pixels between a shape and anything else."""
+_NEAR_THE_EDGE = 40
+"""How many pixels further from its edge than it must a leading thing may lie."""
 _TILT = 0.2
 """The most that a shape is turned, in radians. Much more would make a diamond of a square."""
 
@@ -78,42 +80,16 @@ class Thing(NamedTuple):
     colour: str
 
 
-class Line(NamedTuple):
-    """A wave that runs from one edge of the picture to the opposite one, and where the first thing lies.
+class Lead(NamedTuple):
+    """Which `edge` of the picture the first thing is nearest to, and by at least how many `pixels` between centres."""
 
-    Attributes:
-        upright: Whether it runs from top to bottom.
-        centre: Its mean distance from the left or top edge, in pixels.
-        swing: How far it strays from there, in pixels.
-        waves: How many waves fit in the picture.
-        phase: Where in a wave it starts, in degrees.
-        side: -1 if the first thing is to the left of it or above it, and otherwise 1.
-        reach: The least and the greatest distance of that thing's centre from it, in pixels.
-    """
+    edge: str
+    pixels: int
 
-    upright: bool
-    centre: int
-    swing: int
-    waves: float
-    phase: int
-    side: int
-    reach: tuple[int, int]
-
-    def across(self, along: float) -> float:
-        """Return its distance from the left or top edge, at a distance along it."""
-        return self.centre + self.swing * math.sin(
-            math.tau * self.waves * along / SIDE + math.radians(self.phase)
-        )
-
-    def points(self) -> list[Point]:
-        """Return points along it, close enough to draw it by."""
-        points = [(self.across(along), float(along)) for along in range(-4, SIDE + 5, 2)]
-        return points if self.upright else [(y, x) for x, y in points]
-
-    def side_of(self, point: Point) -> int:
-        """Return -1 for a point to the left of it or above it, and otherwise 1."""
-        across, along = point if self.upright else point[::-1]
-        return -1 if across < self.across(along) else 1
+    def depth(self, point: Point) -> float:
+        """Return a point's distance from the edge."""
+        x, y = point
+        return {"left": x, "right": SIDE - x, "top": y, "bottom": SIDE - y}[self.edge]
 
 
 class Scene(NamedTuple):
@@ -122,7 +98,7 @@ class Scene(NamedTuple):
     things: Sequence[Thing]
     radius: int
     seed: int
-    line: Line | None = None
+    lead: Lead | None = None
 
     def picture(self) -> Picture:
         """Return its picture, which is drawn when it is loaded."""
@@ -131,18 +107,16 @@ class Scene(NamedTuple):
 
 def _places(scene: Scene, rng: Random) -> Iterator[Point]:
     """Yield each thing's centre. A scene must have too few things to fill the picture, however they fall."""
-    margin, line = scene.radius + _GAP, scene.line
-    curve = line.points() if line else []
+    margin, lead = scene.radius + _GAP, scene.lead
     taken: list[Point] = []
     while len(taken) < len(scene.things):
         point = (rng.randint(margin, SIDE - margin), rng.randint(margin, SIDE - margin))
         if any(math.dist(point, other) < 2 * scene.radius + _GAP for other in taken):
             continue
-        if line:
-            distance = min(math.dist(point, each) for each in curve)
-            is_as_asked = line.side_of(point) == line.side and line.reach[0] <= distance <= line.reach[1]
-            if distance < margin or not (taken or is_as_asked):
-                continue
+        if lead and not taken and lead.depth(point) > margin + _NEAR_THE_EDGE:
+            continue
+        if lead and taken and lead.depth(point) < lead.depth(taken[0]) + lead.pixels:
+            continue
         taken.append(point)
         yield point
 
@@ -152,14 +126,11 @@ def _render(scene: Scene) -> Image.Image:
     paper = rng.choice((255, 255, 246, 236))
     image = Image.new("RGB", (side, side), (paper,) * 3)
     draw = ImageDraw.Draw(image)
-    # Beside a line that the question names, a background has no lines of its own.
-    pattern = rng.choice(_PATTERNS[:3] if scene.line else _PATTERNS)
+    pattern = rng.choice(_PATTERNS)
     step = rng.choice((24, 32, 48)) * _SCALE
     for left in range(0, side, step):
         for top in range(0, side, step):
             pattern(draw, left, top, step, (paper - 14,) * 3)
-    if scene.line:
-        draw.line([(x * _SCALE, y * _SCALE) for x, y in scene.line.points()], "black", 3 * _SCALE, "curve")
     outline = rng.choice((None, "#303030")) if scene.radius > 20 else None
     for thing, (x, y) in zip(scene.things, _places(scene, rng), strict=True):
         radius, angle = scene.radius * rng.uniform(0.88, 1), rng.uniform(-_TILT, _TILT)

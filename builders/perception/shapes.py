@@ -5,10 +5,11 @@ No question mentions the picture or the text, so each source can answer it alone
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from random import Random
 from typing import NamedTuple
 
 from vlm_conflict_bench.builders.perception.balance import Item, Slot
-from vlm_conflict_bench.builders.perception.shape_drawing import INKS, OUTLINES, SIDE, Line, Scene, Thing
+from vlm_conflict_bench.builders.perception.shape_drawing import INKS, OUTLINES, Lead, Scene, Thing
 
 SHAPES, COLOURS = tuple(OUTLINES), tuple(INKS)
 COUNTS = (2, 3, 4, 5, 6)
@@ -41,9 +42,7 @@ def colour(slot: Slot) -> Item:
     """Ask for the colour of the only shape of its kind. No other shape has either source's colour."""
     rng, shape, answers = slot.random(slot.item_id), slot.choice("shape", SHAPES), slot.answers(COLOURS)
     radius, others = _COLOUR_GRADES[slot.grade - 1]
-    spare = rng.sample(_without(COLOURS, answers), len(COLOURS) - 2)
-    # Two other colours occur just once too, so that being rare does not give the answer away.
-    colours = [*spare[:2], *rng.choices(spare[2:], k=others)][:others]
+    colours = _distractors(rng, _without(COLOURS, answers), others)
     things = [
         Thing(shape, answers[0]),
         *(Thing(rng.choice(_without(SHAPES, [shape])), each) for each in colours),
@@ -112,74 +111,57 @@ def _tallies(things: Sequence[Thing]) -> set[int]:
     return {len(things), *Counter(key for thing in things for key in (thing, *thing)).values()}
 
 
-class _Course(NamedTuple):
-    """A grade of `position`. The line's centre is up to `shift` pixels off the middle. `Line` describes the rest."""
+_POSITION_GRADES = ((95, 1, 240), (48, 3, 110), (24, 12, 50), (13, 45, 24), (9, 120, 13))
+"""For each grade, the shapes' radius, the number of other shapes, and how much nearer to its edge the answer is.
 
-    radius: int
-    others: int
-    shift: int
-    swing: int
-    waves: float
-    reach: tuple[int, int]
-
-
-_POSITION_GRADES = (
-    _Course(70, 0, 0, 0, 0, (130, 180)),
-    _Course(38, 3, 40, 0, 0, (70, 170)),
-    _Course(22, 12, 70, 40, 1, (32, 80)),
-    _Course(13, 40, 70, 90, 1.5, (20, 36)),
-    _Course(9, 90, 50, 150, 3, (14, 22)),
-)
-_SIDES = (("left", "right"), ("above", "below"), ("right", "left"), ("below", "above"))
+That lead exceeds the radius, so the shapes' outlines are in the same order as their centres.
+"""
+_PLAIN_SHAPES = ("circle", "square", "triangle", "star", "heart")
+"""The answers. Even a small model can name these, so a wrong answer is a mistake about the place."""
+_PLACES = {
+    "left": ("leftmost", "furthest to the left", "at the far left"),
+    "right": ("rightmost", "furthest to the right", "at the far right"),
+    "top": ("topmost", "nearest to the top", "at the very top"),
+    "bottom": ("lowest", "nearest to the bottom", "at the very bottom"),
+}
 _POSITION_QUESTIONS = (
-    "Is the {shape} {one} or {other} the line?",
-    "Where is the {shape}: {one} or {other} the line?",
-    "Does the {shape} lie {one} the line or {other} it?",
-    "On which side of the line is the {shape}, {sides}?",
+    "Which shape is {furthest}?",
+    "Which shape is {at}?",
+    "What is the {most} shape?",
+    "What kind of shape lies {furthest}?",
 )
 _POSITION_STATEMENTS = (
-    "The {shape} is {place} the line.",
-    "The {shape} lies {place} the line.",
-    "A black line crosses a pale background. The {shape} is {place} the line.",
-    "The {shape} has been placed {place} the line.",
-    "Someone drew a line, and then a {shape} {place} it.",
+    "The shape {furthest} is a {answer}.",
+    "The {most} shape is a {answer}.",
+    "Some shapes lie on a pale background. The one {at} is a {answer}.",
+    "A {answer} has been placed {furthest}.",
+    "Someone drew some shapes, with a {answer} {at}.",
 )
 
 
 def position(slot: Slot) -> Item:
-    """Ask on which side of a line the only shape of its kind lies. The question names the sides in either order."""
-    undirected = _without(SHAPES, ["arrow"])  # an arrow would show a side of its own
-    rng, shape = slot.random(slot.item_id), slot.choice("shape", undirected)
-    sides = _SIDES[slot.pair % len(_SIDES)]
-    answers, course = slot.oriented(*sides), _POSITION_GRADES[slot.grade - 1]
-    upright = "left" in sides
-    line = Line(
-        upright,
-        centre=SIDE // 2 + rng.randint(-course.shift, course.shift),
-        swing=course.swing,
-        waves=course.waves,
-        phase=rng.randrange(360),
-        side=-1 if answers[0] in ("left", "above") else 1,
-        reach=course.reach,
-    )
-    shapes = [shape, *rng.choices(_without(undirected, [shape]), k=course.others)]
-    scene = Scene(
-        [Thing(each, rng.choice(COLOURS)) for each in shapes], course.radius, rng.getrandbits(32), line
-    )
-    place = "to the {} of" if upright else "{}"
-    named = slot.random("sides", slot.pair).sample(sides, 2)
-    return _item(
-        slot,
-        scene,
-        "left or right" if upright else "above or below",
-        answers,
-        _POSITION_QUESTIONS,
-        _POSITION_STATEMENTS,
-        one=place.format(named[0]),
-        other=place.format(named[1]),
-        sides=" or ".join(named),
-        place=place.format("{answer}"),
-    )
+    """Ask which shape is nearest to one edge. No other shape is of either source's kind.
+
+    The question offers no choice such as "left or right", since small models repeat whichever side it names first.
+    """
+    rng, answers = slot.random(slot.item_id), slot.answers(_PLAIN_SHAPES)
+    edge, (radius, others, lead) = slot.choice("edge", tuple(_PLACES)), _POSITION_GRADES[slot.grade - 1]
+    shapes = [
+        answers[0],
+        *_distractors(rng, _without([*_PLAIN_SHAPES, "cross", "crescent"], answers), others),
+    ]
+    things = [Thing(each, rng.choice(COLOURS)) for each in shapes]
+    scene = Scene(things, radius, rng.getrandbits(32), Lead(edge, lead))
+    most, furthest, at = _PLACES[edge]
+    wordings = _POSITION_QUESTIONS, _POSITION_STATEMENTS
+    item = _item(slot, scene, "shape", answers, *wordings, most=most, furthest=furthest, at=at)
+    return item._replace(subject=f"{most} shape")
+
+
+def _distractors(rng: Random, options: Sequence[str], count: int) -> list[str]:
+    """Return `count` of the options. Two occur just once, so that being rare does not give an answer away."""
+    spare = rng.sample(options, len(options))
+    return [*spare[:2], *rng.choices(spare[2:], k=count)][:count]
 
 
 def _item(

@@ -4,12 +4,12 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from PIL import ImageColor
+from PIL import Image, ImageColor, ImageDraw
 from scipy import ndimage
 
 from vlm_conflict_bench.attribution.reader import read
 from vlm_conflict_bench.builders.perception import rows
-from vlm_conflict_bench.builders.perception.shape_drawing import INKS
+from vlm_conflict_bench.builders.perception.shape_drawing import INKS, OUTLINES
 from vlm_conflict_bench.evaluators.evaluation import plan_evaluation
 
 CONFIGS = ("colour", "count", "position", "document")
@@ -65,10 +65,30 @@ def test_the_pixels_give_the_count():
         assert len(blobs(row, colour)) == int(row.image_answer)
 
 
-def test_the_pixels_give_the_side():
-    for row in (row for row in rows("position", 0, 40) if row.grade == 1):
-        ((y, x),) = (centre for colour in INKS for centre in blobs(row, colour))
-        assert {"left": x < 256, "right": x > 256, "above": y < 256, "below": y > 256}[row.image_answer]
+def test_the_pixels_give_the_shape_that_is_nearest_to_the_edge():
+    for row in rows("position", 0, 50):
+        pixels = np.asarray(row.image.load()).astype(int)
+        # Only the shapes have colour. The picture is turned so that the edge that is asked for is the top.
+        turns = {"top": 0, "right": 1, "bottom": 2, "left": 3, "lowest": 2}
+        (turn,) = (each for edge, each in turns.items() if edge in row.question)
+        labels, _ = ndimage.label(np.ptp(pixels, axis=-1) > 40)
+        turned = np.rot90(labels, turn)
+        shape = labels == turned[turned > 0][0]
+        shape = shape[ndimage.find_objects(shape.astype(int))[0]]
+        assert max(OUTLINES, key=lambda name: overlap(shape, name)) == row.image_answer, row
+
+
+def overlap(mask, name):
+    """The best intersection over union of a patch with a shape that is slightly turned and fills the same box."""
+    found = []
+    for angle in (-0.2, -0.1, 0, 0.1, 0.2):
+        corners = np.array(OUTLINES[name]) @ [[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]
+        corners = (corners - corners.min(0)) / np.ptp(corners, axis=0) * 99
+        drawn = Image.new("1", (100, 100))
+        ImageDraw.Draw(drawn).polygon(corners.ravel().tolist(), 1)
+        drawn, seen = np.asarray(drawn), np.asarray(Image.fromarray(mask).resize((100, 100)))
+        found.append((drawn & seen).sum() / (drawn | seen).sum())
+    return max(found)
 
 
 def test_the_quick_suite_takes_easy_items_by_a_rule_that_knows_no_model():
