@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -282,6 +283,23 @@ def test_a_log_too_large_to_hold_parsed_gives_the_same_results(tmp_path, monkeyp
     due = score(run)
     monkeypatch.setattr(folder, "_MOST_PARSED", 5)
     assert score(run) == due
+
+
+def test_scoring_a_large_run_parses_few_of_its_records_at_a_time(tmp_path, monkeypatch):
+    run = simulate(tmp_path / "run", {GSM8K: (problems(30), Reader())}, controls=True)
+    alive, counts, read = weakref.WeakValueDictionary(), [], folder.PackedTrials.__getitem__
+
+    def counted(trials, key):
+        record = read(trials, key)
+        alive[id(record)] = record
+        counts.append(len(alive))
+        return record
+
+    monkeypatch.setattr(folder.PackedTrials, "__getitem__", counted)
+    monkeypatch.setattr(folder, "_MOST_PARSED", 0)
+    monkeypatch.setattr("vlm_conflict_bench.runs.scoring._LARGE", 1)
+    monkeypatch.setenv("VCB_CORES", "1")
+    assert score(run).coverage[GSM8K].trials > 5 * max(counts)
 
 
 def test_the_records_that_a_benchmark_is_given_behave_as_a_list():

@@ -51,7 +51,7 @@ class ComparedRun:
         ids = sorted(items, key=str)
 
         def prepared() -> Any:
-            records = list(RecordsOf(self.log.items[task][item] for item in ids))
+            records = RecordsOf(self.log.items[task][item] for item in ids)
             return pairing_of(task, self.manifest).prepare(with_verdicts(task, records, self.log, self.judge))
 
         return self._kept(task, ids, prepared)
