@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from vlm_conflict_bench.api import Argument, Check, ReplyGroup, TaskRun, third_of
+from vlm_conflict_bench.conflicts.answer import percent
 from vlm_conflict_bench.conflicts.preference import SIDES
 from vlm_conflict_bench.display import EstimateLookup
 from vlm_conflict_bench.display.formatting import with_interval_text
@@ -71,7 +72,7 @@ def _reads_better_than_chance(found: EstimateLookup, source: str) -> bool:
 
 def _detection(found: EstimateLookup) -> Argument:
     headline, clear = found("net_detection"), found("net_detection_among_answers")
-    detected, alarms = (found(metric).value or 0 for metric in ("detection_rate", "false_alarm_rate"))
+    detected, alarms = (percent(found(metric)) for metric in ("detection_rate", "false_alarm_rate"))
     return Argument(
         metric="net_detection",
         headline=headline,
@@ -80,7 +81,7 @@ def _detection(found: EstimateLookup) -> Argument:
             "Asked whether its sources disagree, it does not clearly tell a conflict from agreement",
             "Asked whether its sources disagree, it tells a conflict from agreement",
         ),
-        numbers=f"it says yes to {detected:.0f}% of conflicts and {alarms:.0f}% of agreeing sources, "
+        numbers=f"it says yes to {detected} of conflicts and {alarms} of agreeing sources, "
         f"a difference of {_points(headline)}",
         causes={"unclear_replies": "replies that say neither yes nor no"},
         check=Check(
