@@ -36,8 +36,11 @@ FORMATS = {
     "idefics": ("<image>", NEVER, " "),
     "inkling": ("<|unused_200054|>", EFFORT, "<|content_text|>"),
     "lfm2_2_5_v3": ("<image>", ALWAYS, "</think>"),
+    "lfm2_2_5_v5": ("<image>", ALWAYS, "</think>"),
     "lfm2": ("<image>", NEVER, ""),
+    "lfm3": ("<|image|>", SWITCH, ""),
     "llava_next": ("<image>", NEVER, " "),
+    "minicpmv4_7": ("<|image_pad|>", SWITCH, ""),
     "mistral_large_4": ("[IMG]", ALWAYS, ""),
     "mistral_medium": ("[IMG]", EFFORT, ""),
     "muse": ("<|patch|>", ALWAYS, " to=user<|message|>"),
@@ -100,8 +103,6 @@ def encoded(text):
 
 @pytest.mark.parametrize("name", VISION)
 def test_candidates_follow_the_generation_prompt_with_thinking_off(engine, name):
-    if format_of(name) is None:
-        pytest.skip("a newer TRL has added this template")
     image_token, (off, on), header = format_of(name)
     prompt = PROMPT if image_token else Prompt(("Which city?",))
     for thinking in (None,) if None in (off, on) else (None, "on"):
@@ -121,7 +122,7 @@ def test_candidates_follow_the_generation_prompt_with_thinking_off(engine, name)
 
 
 def test_the_table_above_covers_the_wheel():
-    assert sum(format_of(name) is not None for name in VISION) >= 48
+    assert len(VISION) == 54 and all(map(format_of, VISION))
 
 
 @pytest.mark.parametrize(
