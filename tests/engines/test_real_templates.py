@@ -122,7 +122,7 @@ def test_candidates_follow_the_generation_prompt_with_thinking_off(engine, name)
 
 
 def test_the_table_above_covers_the_wheel():
-    assert len(VISION) == 54 and all(map(format_of, VISION))
+    assert sum(format_of(name) is not None for name in VISION) == len(VISION) == 54
 
 
 @pytest.mark.parametrize(
