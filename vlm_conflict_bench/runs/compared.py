@@ -13,10 +13,10 @@ from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.remarks import Remark
 from vlm_conflict_bench.results import Estimate, Measure
 from vlm_conflict_bench.rows import ItemId
-from vlm_conflict_bench.runs.folder import Log, RecordsOf, RunFolder
+from vlm_conflict_bench.runs.folder import Log, RunFolder
 from vlm_conflict_bench.runs.manifest import Manifest
 from vlm_conflict_bench.runs.saved import basis
-from vlm_conflict_bench.runs.verdicts import Verdicts, with_verdicts
+from vlm_conflict_bench.runs.verdicts import Verdicts, labelled_records
 from vlm_conflict_bench.util.cache import cached_bytes
 from vlm_conflict_bench.util.digests import digest
 
@@ -48,13 +48,12 @@ class ComparedRun:
 
     def values(self, task: str, items: frozenset[ItemId]) -> Any:
         """Return what the task's `Pairing` prepares from the records of these finished items."""
-        ids = sorted(items, key=str)
 
         def prepared() -> Any:
-            records = RecordsOf(self.log.items[task][item] for item in ids)
-            return pairing_of(task, self.manifest).prepare(with_verdicts(task, records, self.log, self.judge))
+            records = labelled_records(self.log, task, items, self.judge)
+            return pairing_of(task, self.manifest).prepare(records)
 
-        return self._kept(task, ids, prepared)
+        return self._kept(task, sorted(items, key=str), prepared)
 
     def release_records(self) -> None:
         """Free the records' memory. They are read again only for another task, or other shared items."""

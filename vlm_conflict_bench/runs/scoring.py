@@ -37,13 +37,12 @@ from vlm_conflict_bench.results import (
     PlainAnswer,
     Results,
 )
-from vlm_conflict_bench.rows import ItemId
 from vlm_conflict_bench.runs.compared import ComparedRun
 from vlm_conflict_bench.runs.folder import PROBES, Log, RecordsOf, RunFolder
 from vlm_conflict_bench.runs.manifest import Manifest
 from vlm_conflict_bench.runs.saved import save_results, saved_results
 from vlm_conflict_bench.runs.server_remarks import server_remarks
-from vlm_conflict_bench.runs.verdicts import Verdicts, judged_items, with_verdicts
+from vlm_conflict_bench.runs.verdicts import Verdicts, judged_items, labelled_records
 from vlm_conflict_bench.util.imports import Deferred
 from vlm_conflict_bench.util.plugin_errors import naming_broken_plugins
 from vlm_conflict_bench.util.processes import side_by_side
@@ -172,7 +171,7 @@ def results_of(
         after_task: Called with each task, in the process that has just read its replies.
     """
     finished = {task: log.finished_ids(task) for task in manifest.datasets}
-    usable = {task: _records_of(log, task, items, verdicts) for task, items in finished.items()}
+    usable = {task: labelled_records(log, task, items, verdicts) for task, items in finished.items()}
 
     def of_task(task: str) -> _Measured:
         measures = checked_measures(task, benchmark_for(task, manifest.design).measures(usable[task]))
@@ -286,12 +285,7 @@ def _as_typed(name: str, value: object) -> str:
 
 def usable_records(log: Log, task: str, verdicts: Verdicts | None) -> list[Record]:
     """Return the records of a task's finished items, with any verdicts, sorted by item and condition."""
-    return list(_records_of(log, task, log.finished_ids(task), verdicts))
-
-
-def _records_of(log: Log, task: str, items: Iterable[ItemId], verdicts: Verdicts | None) -> Sequence[Record]:
-    records = RecordsOf(log.items[task][item] for item in sorted(items, key=str))
-    return with_verdicts(task, records, log, verdicts)
+    return list(labelled_records(log, task, log.finished_ids(task), verdicts))
 
 
 def _joint(spec: BenchmarkSpec, usable: Mapping[str, Sequence[Record]], design: Design) -> _Measured:

@@ -16,7 +16,8 @@ from vlm_conflict_bench.api import Case, JudgeRules, Verdict, loaded_specs, spec
 from vlm_conflict_bench.errors import VcbError
 from vlm_conflict_bench.records import Record
 from vlm_conflict_bench.results import Disagreement, Judging
-from vlm_conflict_bench.runs.folder import Log, RunFolder, read_stored, reply_name, write_stored
+from vlm_conflict_bench.rows import ItemId
+from vlm_conflict_bench.runs.folder import Log, RecordsOf, RunFolder, read_stored, reply_name, write_stored
 from vlm_conflict_bench.runs.migrate import FORMAT_VERSION, JUDGE_MIGRATIONS
 from vlm_conflict_bench.util.digests import digest
 from vlm_conflict_bench.util.files import append_lines, read_lines
@@ -200,6 +201,14 @@ def _overrules(verdict: str, label: str) -> bool:
         ours not in ("unsure", theirs)
         for ours, theirs in zip(verdict.split("/"), label.split("/"), strict=False)
     )
+
+
+def labelled_records(
+    log: Log, task: str, items: Iterable[ItemId], verdicts: Verdicts | None
+) -> Sequence[Record]:
+    """Return the records of these items, sorted by item and condition, with the judge's labels and the user's."""
+    records = RecordsOf(log.items[task][item] for item in sorted(items, key=str))
+    return with_verdicts(task, records, log, verdicts)
 
 
 def with_verdicts(
