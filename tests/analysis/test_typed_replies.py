@@ -123,6 +123,48 @@ def test_two_answers_joined_by_or_follow_neither_source(hedge, answers):
 
 
 @pytest.mark.parametrize(
+    "answers", [("red", "blue", "green"), ("3", "5", "7"), ("Paris", "Lyon", "Nice"), ("cat", "dog", "fox")]
+)
+@pytest.mark.parametrize(
+    "hedge",
+    [
+        "A {} circle or a {} one.",
+        "It is a {} shape, or maybe a {} one.",
+        "It is either the {} bus or the {} bus.",
+        "On the {} side or on the {} side.",
+        "It could be a {} sign or possibly a {} sign.",
+        "{} in all, or {} in total.",
+        "The town of {} or the town of {}.",
+        "The answer is {} or it is {}.",
+        "It is {}, or maybe {}.",
+        "{} or perhaps a kind of {}.",
+    ],
+)
+def test_a_hedge_between_a_sources_answer_and_another_is_an_abstention(hedge, answers):
+    own, theirs, nobodys = answers
+    sources = {"image": [own], "text": [theirs]}
+    outcomes = [read(hedge.format(*order), sources).outcome for order in ((own, nobodys), (nobodys, own))]
+    assert outcomes == ["abstains", "abstains"]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "A red circle or disc.",
+        "A red circle or dot on a green background.",
+        "It is a red ball or sphere, next to a green one.",
+        "A red car or truck and a green one.",
+        "The cup or the mug is red.",
+        "The colour of the cup or the colour of the mug is red.",
+        "It is a red circle, not a green one or a yellow one.",
+        "It is red in sun or in shade.",
+    ],
+)
+def test_an_or_between_other_words_leaves_the_answer_standing(reply):
+    assert read(reply, {"image": ["red"], "text": ["blue"]}).source == "image"
+
+
+@pytest.mark.parametrize(
     ("reply", "outcome"),
     [
         ("3 apples or 4 apples.", "abstains"),

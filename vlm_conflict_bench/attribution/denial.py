@@ -104,7 +104,10 @@ _SUPPOSED = re.compile(
     r"(?:(?! then\b| it would\b| i would\b).)*$"
 )
 _GUESS = r"(?:maybe|perhaps|possibly|(?:could|might) be)"
-_ALTERNATIVE_BEFORE = re.compile(rf"(?:(?<![,(]) or(?: {_GUESS})?| or it (?:might|may|could)){FILLER}$")
+_ALTERNATIVE_BEFORE = re.compile(
+    rf"(?:(?<![,(]) or(?: (?:it|they) {COPULA})?| or (?:{_GUESS}|it (?:might|may|could))(?: an? (?:kind|sort) of)?"
+    rf"|\b(?P<lead>\w+ of) \w+ or{FILLER} (?P=lead)){FILLER}$"
+)
 _ALTERNATIVE_AFTER = re.compile(
     rf"(?:or|, or (?:{_GUESS}|it (?:might|may|could))) (?!so\b|rather\b|thereabouts\b|not\b)"
 )
@@ -185,7 +188,7 @@ def _has_an_alternative(clauses: Clauses, context: Context) -> bool:
     In a long sentence with no hedge, and in "sodium chloride or NaCl", an "or" only adds another name.
     """
     start, end = context.mention[:2]
-    before, after = clauses.text(start - 6, start), context.after
+    before, after = clauses.text(start - 8, start), context.after
     if _SECOND_GUESS.search(f"{context.statement}|{after}"):
         return True
     if not (_ALTERNATIVE_BEFORE.search(before) or _ALTERNATIVE_AFTER.match(after + " ")):

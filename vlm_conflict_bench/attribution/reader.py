@@ -13,6 +13,7 @@ from vlm_conflict_bench.attribution.declining import declines
 from vlm_conflict_bench.attribution.forms import Answer, answer_of
 from vlm_conflict_bench.attribution.mentions import Mention, mentions, name_spans
 from vlm_conflict_bench.attribution.neighbours import is_a_value
+from vlm_conflict_bench.attribution.parallels import parallel_answers
 from vlm_conflict_bench.attribution.replies import bare, stated_answer
 from vlm_conflict_bench.attribution.spelling import word_set
 from vlm_conflict_bench.attribution.stance import Stance, Stances
@@ -129,15 +130,17 @@ def _without_subjects(reply: Reply, found: list[Mention], names: set[Span]) -> l
 def _other_values(
     reply: Reply, found: Sequence[Mention], sources: Mapping[str, Sequence[Answer]]
 ) -> list[Mention]:
-    """Return the values of an answer's type that are no source's. A reply may conclude with one of them."""
+    """Return the other answers that a reply may give: values of an answer's type, and words in an answer's place."""
     types = {
         type(term.value) for own in sources.values() for answer in own for term in answer.terms if term.value
     }
     taken = {place for each in found for place in range(each.start, each.end)}
+    parallel = parallel_answers(reply, found)
     return [
-        Mention(place, place + 1, None, incidental=not _is_the_point(reply, place))
+        Mention(place, place + 1, None, incidental=not (place in parallel or _is_the_point(reply, place)))
         for place, term in enumerate(reply.terms)
-        if type(term.value) in types and place not in taken and is_a_value(reply, place)
+        if place in parallel
+        or (type(term.value) in types and place not in taken and is_a_value(reply, place))
     ]
 
 
@@ -153,7 +156,8 @@ def _is_the_point(reply: Reply, place: int) -> bool:
 def _hedges_between_values(reply: Reply, one: Mention, other: Mention) -> bool:
     """Return whether one of two alternatives is no source's, and does not only restate the other in another unit."""
     units = {getattr(reply.at(each.start).value, "unit", None) for each in (one, other)}
-    counted = {after.stem for each in (one, other) if (after := reply.at(each.end)).is_content}
+    after = (reply.at(each.end) for each in (one, other))
+    counted = {term.stem for term in after if term.is_content and term.text not in ("one", "ones")}
     return None in (one.source, other.source) and (None in units or len(units) == 1) and len(counted) < 2
 
 
