@@ -158,10 +158,26 @@ def _sources_and_names(entries: Sequence[Checked]) -> tuple[dict[str, list[_Sour
 
 
 def _sources(task: str, entries: Sequence[Checked]) -> Iterator[_Source]:
-    for entry in (entry for entry in entries if task in entry.header.datasets):
+    runs = [entry for entry in entries if task in entry.header.datasets]
+    for entry in (entry for entry in runs if not any(_replaces(other, entry, task) for other in runs)):
         own = (estimate for estimate in entry.scores.results.estimates if estimate.task == task)
         yield _Source(EstimateLookup(entry.header.model, own), entry, why_apart(entry.header, task))
     yield from map(_Source, published_on(task))
+
+
+def _replaces(fuller: Checked, entry: Checked, task: str) -> bool:
+    """Return whether one entry repeats another's run of a task with the controls added, and is confirmed as far.
+
+    With a row for each, a model would be placed against itself, and would count twice in the others' places.
+    """
+    new, old = fuller.header, entry.header
+    if old.controls or not new.controls or new.model != old.model or (entry.rerun and not fuller.rerun):
+        return False
+    ours, theirs = (
+        (each.label, each.datasets[task], each.variants, each.judge, why_apart(each, task))
+        for each in (new, old)
+    )
+    return ours == theirs and new.protocol >= old.protocol
 
 
 def _boards(task: str, sources: Sequence[_Source], names: Mapping[str, str]) -> Iterator[Board]:

@@ -26,6 +26,7 @@ from vlm_conflict_bench.api import benchmark_for
 from vlm_conflict_bench.leaderboard import ENTRIES, storage
 from vlm_conflict_bench.leaderboard.checking import check_all, standing
 from vlm_conflict_bench.leaderboard.places import on_shared_cases
+from vlm_conflict_bench.leaderboard.reruns import Rerun
 from vlm_conflict_bench.leaderboard.standings import boards
 from vlm_conflict_bench.metrics.proportions import PERCENT
 from vlm_conflict_bench.requests import Generate
@@ -168,6 +169,24 @@ def test_two_tokenizers_get_the_same_place(readers):
         "explained",
         "No place: the controls explain its value.",
     )
+
+
+def test_a_run_with_controls_replaces_the_row_of_the_same_run_without_them(readers):
+    full, bare = readers[0], reader_entry("lab/words", Reader(reaction=(0.5, 1)), controls=False)
+    rerun = Rerun(entry="e", digest="d", date="2026-01-01", engine="simulated", seed=0, trials={})
+
+    def shown(*entries):
+        (board,) = (b for b in boards(entries) if (b.task, b.metric, b.where) == (GSM8K, ASYMMETRY, {}))
+        return sorted(row.entry.header.controls for row in board.rows if row.entry)
+
+    assert shown(bare, full) == shown(full, bare) == [True]
+    assert shown(replace(bare, rerun=rerun), replace(full, rerun=rerun)) == [True]
+    assert shown(replace(bare, rerun=rerun), full) == [False, True]
+    assert shown(renamed(bare, "lab/other"), full) == [False, True]
+    assert shown(renamed(bare, thinking="on"), full) == [False, True]
+    sample = full.header.datasets[GSM8K].model_copy(update={"items": 24})
+    sampled = replace(full, header=full.header.model_copy(update={"datasets": {GSM8K: sample}}))
+    assert shown(bare, sampled) == [False, True]
 
 
 def test_no_place_without_controls_or_with_no_way_to_go(readers):
