@@ -16,13 +16,7 @@ _PHRASE = 5
 def parallel_answers(reply: Reply, found: Sequence[Mention]) -> set[int]:
     """Return the places of the words that stand where a mention does, on the other side of an "or"."""
     spans = {(each.start, each.end) for each in found}
-    taken = {place for start, end in spans for place in range(start, end)}
-    return {
-        place
-        for span in spans
-        for place in _counterparts(reply, span)
-        if reply.at(place).is_content and place not in taken
-    }
+    return {place for span in spans for place in _counterparts(reply, span) if reply.at(place).is_content}
 
 
 def _counterparts(reply: Reply, span: Span) -> Iterator[int]:

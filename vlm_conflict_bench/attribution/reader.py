@@ -139,8 +139,8 @@ def _other_values(
     return [
         Mention(place, place + 1, None, incidental=not (place in parallel or _is_the_point(reply, place)))
         for place, term in enumerate(reply.terms)
-        if place in parallel
-        or (type(term.value) in types and place not in taken and is_a_value(reply, place))
+        if place not in taken
+        and (place in parallel or (type(term.value) in types and is_a_value(reply, place)))
     ]
 
 
